@@ -1,0 +1,107 @@
+//! A packet in the kernel, as the parser's surroundings.
+
+use core::ffi::c_void;
+
+use aya_ebpf::bindings::{__sk_buff, BPF_NOEXIST};
+use aya_ebpf::helpers::{bpf_loop, bpf_skb_load_bytes};
+use bytemuck::zeroed;
+use enforcer_ebpf::flow::Tally;
+use enforcer_ebpf::kafka::Host;
+use enforcer_ebpf::maps::{Name, NameHash, Settings, Sighting, SightingEvent, Trouble};
+use enforcer_ebpf::meter::{Bucket, Nanos, Pace};
+use enforcer_ebpf::packet::Bytes;
+
+use crate::maps::{self, NAMES, SETTINGS, TALLIES, value};
+
+/// Searching costs about a nanosecond a byte. One connection may search a few large frames at once
+/// and then slowly, and all together about a tenth of a core's worth.
+const SEARCH_PER_FLOW: Pace = Pace::new(1 << 20, 16 << 20);
+const SEARCH_IN_ALL: Pace = Pace::new(100 << 20, 256 << 20);
+
+pub struct Packet {
+    pub skb: *mut __sk_buff,
+    pub settings: &'static Settings,
+    pub now: Nanos,
+}
+
+impl Packet {
+    /// # Safety
+    /// `skb` must be the running program's context.
+    #[inline(always)]
+    pub unsafe fn new(skb: *mut __sk_buff, now: Nanos) -> Option<Self> {
+        Some(Self { skb, settings: SETTINGS.get(0)?, now })
+    }
+
+    #[inline(always)]
+    pub fn context(&self) -> &__sk_buff {
+        // SAFETY: `new` requires it.
+        unsafe { &*self.skb }
+    }
+}
+
+impl Bytes for Packet {
+    #[inline(always)]
+    fn read(&self, offset: u32, into: &mut [u8]) -> bool {
+        let len = into.len() as u32;
+        // SAFETY: `into` has room for `len` bytes.
+        unsafe { bpf_skb_load_bytes(self.skb.cast(), offset, into.as_mut_ptr().cast(), len) == 0 }
+    }
+}
+
+impl Host for Packet {
+    #[inline(always)]
+    fn repeat(times: u32, turn: impl FnMut() -> bool) {
+        repeat(times, turn);
+    }
+
+    #[inline(always)]
+    fn seed(&self) -> u64 {
+        self.settings.seed
+    }
+
+    #[inline(always)]
+    fn may_search(&self, budget: &mut Bucket, bytes: u32) -> bool {
+        budget.take(&SEARCH_PER_FLOW, self.now, bytes)
+            && maps::state()
+                .is_some_and(|all| all.search_budget.take(&SEARCH_IN_ALL, self.now, bytes))
+    }
+
+    #[inline(always)]
+    fn knows_name(&self, hash: NameHash) -> bool {
+        NAMES.get_ptr(hash).is_some()
+    }
+
+    #[inline(always)]
+    fn learn_name(&self, hash: NameHash, name: &Name) {
+        let _ = NAMES.insert(hash, name, u64::from(BPF_NOEXIST));
+    }
+
+    #[inline(always)]
+    fn sighted(&self, sighting: &Sighting, record_bytes: u32) {
+        static NEW: Tally = zeroed();
+        let tally = value(TALLIES.get_ptr_mut(sighting)).or_else(|| {
+            let _ = TALLIES.insert(sighting, &NEW, u64::from(BPF_NOEXIST));
+            value(TALLIES.get_ptr_mut(sighting))
+        });
+        if let Some(tally) = tally {
+            tally.add(record_bytes, self.now, |bytes| {
+                maps::send(&SightingEvent::new(*sighting, bytes))
+            });
+        }
+    }
+
+    #[inline(always)]
+    fn trouble(&self, trouble: Trouble) {
+        maps::count(trouble);
+    }
+}
+
+/// The verifier checks a `bpf_loop` body once, however often it runs.
+#[inline(always)]
+fn repeat<F: FnMut() -> bool>(times: u32, mut turn: F) {
+    extern "C" fn body<F: FnMut() -> bool>(_index: u64, turn: &mut F) -> u64 {
+        u64::from(!turn())
+    }
+    // SAFETY: `body` gets back the closure that it was instantiated for, which outlives the call.
+    unsafe { bpf_loop(times, body::<F> as *mut c_void, (&raw mut turn).cast(), 0) };
+}

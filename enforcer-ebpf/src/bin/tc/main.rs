@@ -1,0 +1,109 @@
+//! The tc programs: a thin shell that gives the library packets, maps and the time.
+//!
+//! `ke_ingress` and `ke_egress` sit on the broker's interface. HTB works only on the way out of a
+//! device, so incoming packets make a detour through a veth pair, and `ke_return` on its far end
+//! hands them back. No program drops a packet of the interface's, and a failed look-up passes it.
+
+#![no_std]
+#![no_main]
+
+mod classify;
+mod host;
+mod maps;
+
+use aya_ebpf::bindings::{BPF_F_INGRESS, TC_ACT_SHOT, TC_ACT_UNSPEC};
+use aya_ebpf::helpers::{bpf_ktime_get_ns, bpf_redirect};
+use aya_ebpf::macros::classifier;
+use aya_ebpf::programs::TcContext;
+use aya_log_ebpf::warn;
+use enforcer_ebpf::maps::Trouble;
+
+use crate::host::Packet;
+
+/// Leaves the verdict to the programs and the firewall after us.
+const NEXT: i32 = TC_ACT_UNSPEC;
+const PACKET_HOST: u32 = 0;
+
+/// Values of `tc_index` on the detour. Nothing else sees them.
+const SHAPED: u32 = 0x4b45;
+const PROBE: u32 = 0x4b46;
+
+#[classifier]
+fn ke_ingress(context: TcContext) -> i32 {
+    let skb = context.skb.skb;
+    // SAFETY: the kernel passes a valid context, and the verifier checks each access and call.
+    unsafe {
+        if (*skb).tc_index == SHAPED {
+            (*skb).tc_index = 0;
+            // Only packets for this host left, but a bridge or bond may judge their address anew.
+            let _ = context.change_type(PACKET_HOST);
+            return NEXT;
+        }
+        if (*skb).pkt_type != PACKET_HOST {
+            return NEXT;
+        }
+        let Some(packet) = Packet::new(skb, bpf_ktime_get_ns()) else { return NEXT };
+        let leaf = classify::leaf::<true>(&packet);
+        let (settings, now) = (packet.settings, packet.now);
+        let Some(state) = maps::state() else { return NEXT };
+        if leaf == classify::UNTOUCHED || settings.detour == 0 {
+            return NEXT;
+        }
+        if state.watchdog.probe_due(now) {
+            let (index, priority) = ((*skb).tc_index, (*skb).priority);
+            ((*skb).tc_index, (*skb).priority) = (PROBE, settings.unqueued);
+            let _ = context.clone_redirect(settings.detour, 0);
+            ((*skb).tc_index, (*skb).priority) = (index, priority);
+        }
+        if !state.watchdog.is_healthy(now) {
+            maps::count(Trouble::Unshaped);
+            if state.may_warn(now) {
+                warn!(&context, "the veth pair is not working, so incoming packets pass unshaped");
+            }
+            return NEXT;
+        }
+        ((*skb).tc_index, (*skb).priority) = (SHAPED, leaf);
+        bpf_redirect(settings.detour, 0) as i32
+    }
+}
+
+#[classifier]
+fn ke_return(context: TcContext) -> i32 {
+    let (Some(settings), Some(state)) = (maps::SETTINGS.get(0), maps::state()) else {
+        return TC_ACT_SHOT;
+    };
+    // SAFETY: the kernel passes a valid context, and the verifier checks each access and call.
+    unsafe {
+        match (*context.skb.skb).tc_index {
+            SHAPED => return bpf_redirect(settings.interface, u64::from(BPF_F_INGRESS)) as i32,
+            PROBE => state.watchdog.probe_returned(),
+            _ => {} // The pair's own chatter, such as IPv6 router solicitations.
+        }
+    }
+    TC_ACT_SHOT
+}
+
+#[classifier]
+fn ke_egress(context: TcContext) -> i32 {
+    let skb = context.skb.skb;
+    // SAFETY: the kernel passes a valid context, and the verifier checks each access and call.
+    unsafe {
+        if let Some(packet) = Packet::new(skb, bpf_ktime_get_ns()) {
+            let leaf = classify::leaf::<false>(&packet);
+            if leaf != classify::UNTOUCHED {
+                (*skb).priority = leaf;
+            }
+        }
+    }
+    NEXT
+}
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+/// Nothing calls this: the verifier would refuse a program that could reach it.
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    loop {}
+}

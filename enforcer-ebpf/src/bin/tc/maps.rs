@@ -1,0 +1,104 @@
+//! The maps, and safe-looking access to them.
+//!
+//! Map values are shared with other CPUs. What they contend for is `Shared`, or guarded by a
+//! stream's `busy` word; a race on anything else costs one packet its best lane or repeats an event.
+
+use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
+use aya_ebpf::btf_maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
+use aya_ebpf::macros::btf_map;
+use enforcer_ebpf::arch::Shared;
+use enforcer_ebpf::flow::{Flow, Handshake, Tally};
+use enforcer_ebpf::maps::*;
+use enforcer_ebpf::meter::{Bucket, Contract, Meter, Nanos, SECOND, Slot, Tree};
+use enforcer_ebpf::watchdog::Watchdog;
+
+const ON_DEMAND: usize = BPF_F_NO_PREALLOC as usize;
+
+// Written by the daemon.
+#[btf_map]
+pub static SETTINGS: Array<Settings, 1> = Array::new();
+/// Not zero for the ports of Kafka's listeners.
+#[btf_map]
+pub static LISTENERS: Array<u32, 65_536> = Array::new();
+#[btf_map]
+static CONTRACTS: Array<Contract, { 2 * MAX_CLASSES }> = Array::new();
+#[btf_map]
+pub static ASSIGNED: HashMap<FlowId, ClassIndex, MAX_FLOWS, ON_DEMAND> = HashMap::new();
+
+// Read by the daemon.
+#[btf_map]
+static METERS: Array<Meter, { 2 * MAX_CLASSES }> = Array::new();
+#[btf_map]
+pub static NAMES: LruHashMap<NameHash, Name, MAX_NAMES> = LruHashMap::new();
+#[btf_map]
+static TROUBLES: PerCpuArray<u64, { Trouble::ALL.len() }> = PerCpuArray::new();
+#[btf_map]
+static EVENTS: RingBuf<u64, EVENT_RING_BYTES> = RingBuf::new();
+
+// The kernel's own. The daemon only deletes from FLOWS.
+#[btf_map]
+pub static FLOWS: HashMap<FlowKey, Flow, MAX_FLOWS, ON_DEMAND> = HashMap::new();
+#[btf_map]
+pub static HANDSHAKES: LruHashMap<FlowKey, Handshake, MAX_HANDSHAKES> = LruHashMap::new();
+#[btf_map]
+pub static TALLIES: LruHashMap<Sighting, Tally, MAX_TALLIES> = LruHashMap::new();
+#[btf_map]
+static STATE: Array<State, 1> = Array::new();
+
+#[repr(C)]
+pub struct State {
+    pub watchdog: Watchdog,
+    pub flows_seen: Shared,
+    pub search_budget: Bucket,
+    next_warning: Shared,
+}
+
+impl State {
+    /// Keeps a lasting fault from flooding the log.
+    #[inline(always)]
+    pub fn may_warn(&mut self, now: Nanos) -> bool {
+        let due = now >= self.next_warning.get();
+        if due {
+            self.next_warning.set(now + 60 * SECOND);
+        }
+        due
+    }
+}
+
+/// Turns the result of a look-up into a reference.
+#[inline(always)]
+pub fn value<T>(found: Option<*mut T>) -> Option<&'static mut T> {
+    // SAFETY: the kernel keeps a value's memory valid until the program ends.
+    unsafe { found.unwrap_or(core::ptr::null_mut()).as_mut() }
+}
+
+#[inline(always)]
+pub fn state() -> Option<&'static mut State> {
+    value(STATE.get_ptr_mut(0))
+}
+
+#[inline(always)]
+pub fn count(trouble: Trouble) {
+    if let Some(count) = value(TROUBLES.get_ptr_mut(trouble as u32)) {
+        *count += 1;
+    }
+}
+
+/// False if the ring is full.
+#[inline(always)]
+pub fn send<T>(event: &T) -> bool {
+    let sent = EVENTS.output_untyped::<T>(event, 0).is_ok();
+    if !sent {
+        count(Trouble::EventsFull);
+    }
+    sent
+}
+
+pub struct Classes;
+
+impl Tree for Classes {
+    #[inline(always)]
+    fn class(&mut self, slot: Slot) -> Option<(&Contract, &mut Meter)> {
+        Some((CONTRACTS.get(slot)?, value(METERS.get_ptr_mut(slot))?))
+    }
+}

@@ -1,0 +1,229 @@
+//! Keeps the parser's place in a stream whose packets may be missing, repeated or out of order,
+//! and pairs responses with requests.
+
+use super::Host;
+use super::program::{self, CLIENT_ID_ALONE, END};
+use super::state::{Conversation, Footing, PENDING, Pending, Stream};
+use crate::arch::masked;
+use crate::maps::{Topic, Trouble};
+use crate::packet::{Segment, Seq};
+
+/// Enough for a 64 KiB packet of nothing but partition headers.
+const MAX_STEPS: u32 = 32_768;
+/// Far above Kafka's default of 100 MiB, and well inside half the sequence space.
+const MAX_FRAME: u32 = 1 << 30;
+/// With `acks=0` nothing is ever answered, so this many frames in a row confirm a guess too.
+const FRAMES_TO_CONFIRM: u32 = 3;
+
+/// Parses one packet: of requests if `INCOMING`, else of responses.
+pub struct Reader<'a, H, const INCOMING: bool> {
+    pub(super) host: &'a H,
+    pub(super) talk: &'a mut Conversation,
+    pub(super) segment: &'a Segment,
+}
+
+/// The fixed start of a frame. Responses have no key or version.
+#[derive(Clone, Copy)]
+pub(super) struct Header {
+    pub size: u32,
+    pub key: u32,
+    pub version: u32,
+    pub correlation: u32,
+}
+
+impl<'a, H: Host, const INCOMING: bool> Reader<'a, H, INCOMING> {
+    pub(super) const HEADER_BYTES: u32 = if INCOMING { 12 } else { 8 };
+
+    /// Reads what `segment` adds to the conversation, and tells `host` what it finds.
+    #[inline(always)]
+    pub fn read(host: &'a H, talk: &'a mut Conversation, segment: &'a Segment) {
+        let mut reader = Self { host, talk, segment };
+        let stream = reader.stream();
+        let only_records = stream.footing == Footing::SURE && !stream.want.before(segment.end());
+        if only_records || stream.busy.swap(1) != 0 {
+            return;
+        }
+        if reader.find_place() {
+            H::repeat(MAX_STEPS, || reader.turn());
+            let stream = reader.stream();
+            if stream.footing != Footing::HUNTING && stream.want.before(segment.end()) {
+                host.trouble(Trouble::OutOfSteps);
+                reader.abandon_frame();
+            }
+        }
+        reader.stream().busy.swap(0);
+    }
+
+    #[inline(always)]
+    pub(super) fn stream(&mut self) -> &mut Stream {
+        if INCOMING { &mut self.talk.requests } else { &mut self.talk.responses }
+    }
+
+    #[inline(always)]
+    fn turn(&mut self) -> bool {
+        if self.stream().footing == Footing::HUNTING { self.search() } else { self.step() }
+    }
+
+    #[inline(always)]
+    fn covers(&self, seq: Seq) -> bool {
+        seq.since(self.segment.seq) < self.segment.len
+    }
+
+    /// Moves the stream to where this packet can be read. False if it has nothing to read.
+    #[inline(always)]
+    fn find_place(&mut self) -> bool {
+        if INCOMING {
+            self.check_guess();
+        }
+        let (start, end) = (self.segment.seq, self.segment.end());
+        let Stream { footing, want, frame_end, resume_at, may_resume, .. } = *self.stream();
+        if footing != Footing::SURE && may_resume != 0 && self.covers(resume_at) {
+            let stream = self.stream();
+            stream.may_resume = 0;
+            stream.start_at(resume_at, Footing::SURE);
+            return true;
+        }
+        if footing != Footing::HUNTING {
+            if !want.before(start) {
+                return want.before(end);
+            }
+            // The bytes wanted are missing. They may still come, until the next frame is due.
+            if !frame_end.before(end) && want.before(frame_end) {
+                return false;
+            }
+            if self.covers(frame_end) {
+                self.abandon_frame();
+                return true;
+            }
+            self.lose_boundary();
+            if footing == Footing::SURE {
+                let stream = self.stream();
+                stream.resume_at = frame_end;
+                stream.may_resume = 1;
+            }
+        }
+        self.start_hunt()
+    }
+
+    /// Holds a guessed boundary against the broker's answers, which come in order.
+    #[inline(always)]
+    fn check_guess(&mut self) {
+        let Conversation { requests, responses, .. } = self.talk;
+        let is_guess = requests.footing != Footing::HUNTING && requests.footing != Footing::SURE;
+        if !is_guess || requests.guessed_frames == 0 || responses.turns == 0 {
+            return;
+        }
+        let answered = Seq(responses.correlation);
+        if Seq(requests.correlation).before(answered) {
+            self.lose_boundary();
+        } else if !answered.before(Seq(requests.guessed_correlation)) {
+            requests.footing = Footing::SURE;
+            requests.may_resume = 0;
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn lose_boundary(&mut self) {
+        if self.stream().footing == Footing::SURE {
+            self.host.trouble(Trouble::LostBoundary);
+        }
+        self.talk.unbroken = 0;
+        let stream = self.stream();
+        stream.footing = Footing::HUNTING;
+        stream.frame_bytes = 0;
+    }
+
+    /// Gives up on the rest of a frame. A guess does not survive that.
+    #[inline(always)]
+    pub(super) fn abandon_frame(&mut self) {
+        if self.stream().footing == Footing::SURE {
+            self.host.trouble(Trouble::SkippedFrame);
+            self.talk.unbroken = 0;
+            self.stream().end_frame();
+        } else {
+            self.lose_boundary();
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn decode_header(words: [u32; 3]) -> Header {
+        let [size, second, third] =
+            [u32::from_be(words[0]), u32::from_be(words[1]), u32::from_be(words[2])];
+        if INCOMING {
+            Header { size, key: second >> 16, version: second & 0xffff, correlation: third }
+        } else {
+            Header { size, key: 0, version: 0, correlation: second }
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_plausible(header: Header) -> bool {
+        let smallest = if INCOMING { 10 } else { 4 };
+        (smallest..=MAX_FRAME).contains(&header.size) && header.key < 256 && header.version < 64
+    }
+
+    #[inline(always)]
+    pub(super) fn pending(&mut self, correlation: u32) -> &mut Pending {
+        &mut self.talk.pending[masked::<PENDING>(correlation)]
+    }
+
+    /// Starts the frame whose header was just read, and gives its first operation.
+    #[inline(always)]
+    pub(super) fn begin_frame(&mut self, header: Header) -> u16 {
+        let stream = self.stream();
+        stream.frame_bytes = header.size + 4;
+        stream.frame_end = stream.want.plus(stream.frame_bytes.wrapping_sub(Self::HEADER_BYTES));
+        stream.topic = Topic::default();
+        stream.group = 0;
+        stream.turns = stream.turns.wrapping_add(1);
+        if stream.footing != Footing::SURE {
+            if stream.guessed_frames == 0
+                || !Seq(stream.correlation).before(Seq(header.correlation))
+            {
+                stream.guessed_correlation = header.correlation;
+                stream.guessed_frames = 0;
+            }
+            stream.guessed_frames += 1;
+            if stream.guessed_frames > FRAMES_TO_CONFIRM {
+                stream.footing = Footing::SURE;
+                stream.may_resume = 0;
+            }
+        }
+        stream.correlation = header.correlation;
+        let turn = stream.turns;
+        if INCOMING { self.begin_request(header, turn) } else { self.begin_response(header, turn) }
+    }
+
+    #[inline(always)]
+    fn begin_request(&mut self, header: Header, turn: u32) -> u16 {
+        let entry = program::entry(header.key, header.version);
+        if entry.request == 0 {
+            if program::entry(header.key, 0).request != 0 {
+                self.host.trouble(Trouble::UnknownVersion);
+                // If this is a Produce, whether it will be answered is not known.
+                self.talk.unbroken = 0;
+            }
+            return CLIENT_ID_ALONE;
+        }
+        if entry.response != 0 {
+            let (correlation, response) = (header.correlation, u32::from(entry.response));
+            *self.pending(correlation) = Pending { correlation, turn, response };
+        }
+        entry.request
+    }
+
+    #[inline(always)]
+    fn begin_response(&mut self, header: Header, turn: u32) -> u16 {
+        let request = *self.pending(header.correlation);
+        if request.response == 0 || request.correlation != header.correlation {
+            return END;
+        }
+        // A client picks its correlation ids, so by repeating one it can have a response read as
+        // another kind. Counting turns since the handshake rules that out.
+        let exact = self.talk.unbroken != 0 && request.turn == turn;
+        let stream = self.stream();
+        stream.exactly_paired = u32::from(exact);
+        stream.footing = Footing::SURE;
+        request.response as u16
+    }
+}

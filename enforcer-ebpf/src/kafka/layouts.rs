@@ -1,0 +1,275 @@
+//! The messages that are read, field by field, as far as they matter.
+//!
+//! A new Kafka version is a change to a range here. Field names in comments are those of Kafka's
+//! own message definitions.
+
+use crate::maps::Activity;
+
+#[derive(Clone, Copy)]
+pub enum Field {
+    /// Bytes of no interest.
+    Fixed(u8),
+    /// A string of no interest.
+    Text,
+    /// An array of no interest, whose items have this fixed size.
+    FixedArray(u8),
+    /// An array of structures, each ending in tags if the version is flexible.
+    Structs(&'static [Row]),
+    /// An array of plain values.
+    Values(&'static [Row]),
+    /// The tags of a structure that is not in an array.
+    Tags,
+    /// Bytes that hold a message of their own, which is never flexible. Nothing after is read.
+    Embedded(&'static [Row]),
+    /// An array of which only the first structure is read. Nothing after is read.
+    First(&'static [Row]),
+    GroupId,
+    TopicName,
+    TopicId,
+    /// Produce's `Acks`: zero means that no response will come.
+    Acks,
+    /// JoinGroup's `ProtocolType`: the rest is read only if it is `consumer`.
+    ConsumerProtocol,
+    Records(Activity),
+    /// Takes no bytes, and reports the topic and group read so far.
+    Report(Activity),
+}
+
+/// A field, and the versions that have it.
+#[derive(Clone, Copy)]
+pub struct Row {
+    pub first: u8,
+    pub last: u8,
+    pub field: Field,
+}
+
+const fn between(first: u8, last: u8, field: Field) -> Row {
+    Row { first, last, field }
+}
+
+const fn since(first: u8, field: Field) -> Row {
+    between(first, u8::MAX, field)
+}
+
+const fn until(last: u8, field: Field) -> Row {
+    between(0, last, field)
+}
+
+const fn all(field: Field) -> Row {
+    since(0, field)
+}
+
+pub struct Api {
+    pub key: u8,
+    pub last_version: u8,
+    pub first_flexible: u8,
+    pub request: &'static [Row],
+    /// Empty if responses are of no interest.
+    pub response: &'static [Row],
+}
+
+const fn api(key: u8, last_version: u8, first_flexible: u8, request: &'static [Row]) -> Api {
+    Api { key, last_version, first_flexible, request, response: &[] }
+}
+
+use Field::*;
+
+const GROUP: Row = all(Report(Activity::GROUP));
+const GROUP_ALONE: &[Row] = &[all(GroupId), GROUP];
+
+pub const APIS: &[Api] = &[
+    api(0, 13, 9, PRODUCE),
+    Api { response: FETCH_RESPONSE, ..api(1, 18, 12, FETCH) },
+    Api { response: METADATA_RESPONSE, ..api(3, 13, 9, &[]) },
+    api(8, 10, 8, OFFSET_COMMIT),
+    api(9, 10, 6, OFFSET_FETCH),
+    api(11, 9, 6, JOIN_GROUP),
+    api(12, 4, 4, GROUP_ALONE), // Heartbeat
+    api(13, 5, 4, GROUP_ALONE), // LeaveGroup
+    api(14, 5, 4, GROUP_ALONE), // SyncGroup
+    api(68, 1, 0, CONSUMER_GROUP_HEARTBEAT),
+    api(76, 1, 0, SHARE_GROUP_HEARTBEAT),
+    Api { response: SHARE_FETCH_RESPONSE, ..api(78, 2, 0, SHARE_FETCH) },
+    api(79, 2, 0, GROUP_ALONE), // ShareAcknowledge
+    api(88, 1, 0, GROUP_ALONE), // StreamsGroupHeartbeat
+];
+
+const PRODUCE: &[Row] = &[
+    since(3, Text), // TransactionalId
+    all(Acks),
+    all(Fixed(4)), // TimeoutMs
+    all(Structs(&[
+        until(12, TopicName),
+        since(13, TopicId),
+        all(Structs(&[all(Fixed(4)), all(Records(Activity::PRODUCE))])),
+    ])),
+];
+
+const FETCH: &[Row] = &[
+    until(14, Fixed(4)), // ReplicaId
+    all(Fixed(8)),       // MaxWaitMs, MinBytes
+    since(3, Fixed(4)),  // MaxBytes
+    since(4, Fixed(1)),  // IsolationLevel
+    since(7, Fixed(8)),  // SessionId, SessionEpoch
+    all(Structs(&[
+        until(12, TopicName),
+        since(13, TopicId),
+        all(Report(Activity::FETCH)),
+        all(Structs(&[
+            all(Fixed(4)),       // Partition
+            since(9, Fixed(4)),  // CurrentLeaderEpoch
+            all(Fixed(8)),       // FetchOffset
+            since(12, Fixed(4)), // LastFetchedEpoch
+            since(5, Fixed(8)),  // LogStartOffset
+            all(Fixed(4)),       // PartitionMaxBytes
+        ])),
+    ])),
+];
+
+const FETCH_RESPONSE: &[Row] = &[
+    since(1, Fixed(4)), // ThrottleTimeMs
+    since(7, Fixed(6)), // ErrorCode, SessionId
+    all(Structs(&[
+        until(12, TopicName),
+        since(13, TopicId),
+        all(Structs(&[
+            all(Fixed(14)),                       // PartitionIndex, ErrorCode, HighWatermark
+            since(4, Fixed(8)),                   // LastStableOffset
+            since(5, Fixed(8)),                   // LogStartOffset
+            since(4, Structs(&[all(Fixed(16))])), // AbortedTransactions
+            since(11, Fixed(4)),                  // PreferredReadReplica
+            all(Records(Activity::FETCH)),
+        ])),
+    ])),
+];
+
+/// Before version 10 it has no topic ids, and so nothing of interest.
+const METADATA_RESPONSE: &[Row] = &[
+    since(10, Fixed(4)), // ThrottleTimeMs
+    since(10, Structs(&[all(Fixed(4)), all(Text), all(Fixed(4)), all(Text)])), // Brokers
+    since(10, Text),     // ClusterId
+    since(10, Fixed(4)), // ControllerId
+    since(10, Structs(METADATA_TOPIC)),
+];
+
+const METADATA_TOPIC: &[Row] = &[
+    all(Fixed(2)), // ErrorCode
+    all(TopicName),
+    all(TopicId),
+    all(Report(Activity::NAMING)),
+    all(Fixed(1)), // IsInternal
+    all(Structs(&[all(Fixed(14)), all(FixedArray(4)), all(FixedArray(4)), all(FixedArray(4))])),
+    all(Fixed(4)), // TopicAuthorizedOperations
+];
+
+const OFFSET_COMMIT: &[Row] = &[
+    all(GroupId),
+    GROUP,
+    since(1, Fixed(4)),      // GenerationIdOrMemberEpoch
+    since(1, Text),          // MemberId
+    since(7, Text),          // GroupInstanceId
+    between(2, 4, Fixed(8)), // RetentionTimeMs
+    all(Structs(&[
+        until(9, TopicName),
+        since(10, TopicId),
+        GROUP,
+        all(Structs(&[
+            all(Fixed(12)),          // PartitionIndex, CommittedOffset
+            since(6, Fixed(4)),      // CommittedLeaderEpoch
+            between(1, 1, Fixed(8)), // CommitTimestamp
+            all(Text),               // CommittedMetadata
+        ])),
+    ])),
+];
+
+const OFFSET_FETCH_TOPICS: Field =
+    Structs(&[until(9, TopicName), since(10, TopicId), GROUP, all(FixedArray(4))]);
+
+const OFFSET_FETCH_GROUP: &[Row] = &[
+    all(GroupId),
+    GROUP,
+    since(9, Text),     // MemberId
+    since(9, Fixed(4)), // MemberEpoch
+    all(OFFSET_FETCH_TOPICS),
+];
+
+const OFFSET_FETCH: &[Row] = &[
+    until(7, GroupId),
+    until(7, Report(Activity::GROUP)),
+    until(7, OFFSET_FETCH_TOPICS),
+    since(8, Structs(OFFSET_FETCH_GROUP)),
+];
+
+const TOPIC_NAMES: Row = all(Values(&[all(TopicName), GROUP]));
+
+const JOIN_GROUP: &[Row] = &[
+    all(GroupId),
+    GROUP,
+    all(Fixed(4)),      // SessionTimeoutMs
+    since(1, Fixed(4)), // RebalanceTimeoutMs
+    all(Text),          // MemberId
+    since(5, Text),     // GroupInstanceId
+    all(ConsumerProtocol),
+    // Every assignor's subscription starts with a version and the same topics.
+    all(First(&[all(Text), all(Embedded(&[all(Fixed(2)), TOPIC_NAMES]))])),
+];
+
+const CONSUMER_GROUP_HEARTBEAT: &[Row] = &[
+    all(GroupId),
+    GROUP,
+    all(Text),     // MemberId
+    all(Fixed(4)), // MemberEpoch
+    all(Text),     // InstanceId
+    all(Text),     // RackId
+    all(Fixed(4)), // RebalanceTimeoutMs
+    TOPIC_NAMES,
+    since(1, Text), // SubscribedTopicRegex
+    all(Text),      // ServerAssignor
+    all(Structs(&[all(TopicId), GROUP, all(FixedArray(4))])),
+];
+
+const SHARE_GROUP_HEARTBEAT: &[Row] = &[
+    all(GroupId),
+    GROUP,
+    all(Text),     // MemberId
+    all(Fixed(4)), // MemberEpoch
+    all(Text),     // RackId
+    TOPIC_NAMES,
+];
+
+const SHARE_FETCH: &[Row] = &[
+    all(GroupId),
+    GROUP,
+    all(Text),          // MemberId
+    all(Fixed(16)),     // ShareSessionEpoch, MaxWaitMs, MinBytes, MaxBytes
+    since(1, Fixed(8)), // MaxRecords, BatchSize
+    since(2, Fixed(2)), // ShareAcquireMode, IsRenewAck
+    all(Structs(&[
+        all(TopicId),
+        all(Report(Activity::FETCH)),
+        all(Structs(&[
+            all(Fixed(4)),                                       // PartitionIndex
+            until(0, Fixed(4)),                                  // PartitionMaxBytes
+            all(Structs(&[all(Fixed(16)), all(FixedArray(1))])), // AcknowledgementBatches
+        ])),
+    ])),
+];
+
+const SHARE_FETCH_RESPONSE: &[Row] = &[
+    all(Fixed(6)),      // ThrottleTimeMs, ErrorCode
+    all(Text),          // ErrorMessage
+    since(1, Fixed(4)), // AcquisitionLockTimeoutMs
+    all(Structs(&[
+        all(TopicId),
+        all(Structs(&[
+            all(Fixed(6)), // PartitionIndex, ErrorCode
+            all(Text),     // ErrorMessage
+            all(Fixed(2)), // AcknowledgeErrorCode
+            all(Text),     // AcknowledgeErrorMessage
+            all(Fixed(8)), // CurrentLeader
+            all(Tags),
+            all(Records(Activity::FETCH)),
+            all(Structs(&[all(Fixed(18))])), // AcquiredRecords
+        ])),
+    ])),
+];

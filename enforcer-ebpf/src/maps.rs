@@ -1,0 +1,197 @@
+//! What the tc programs and the daemon exchange: keys, values, events and their bounds.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::meter::Slot;
+use crate::packet::{Address, Segment};
+
+/// Classes in the tree, the built-in ones included. Each takes three of HTB's 65,535 ids.
+pub const MAX_CLASSES: usize = 4096;
+/// Connections followed at once. Memory is taken as they come; later ones get the default class.
+pub const MAX_FLOWS: usize = 131_072;
+/// Connections between their SYN-ACK and their first request. The oldest give way to a SYN flood,
+/// and are then picked up as if met mid-stream.
+pub const MAX_HANDSHAKES: usize = 8192;
+/// Names that the daemon may not have read yet. One that is evicted returns with its next use.
+pub const MAX_NAMES: usize = 16_384;
+/// Pairs of connection and topic whose bytes are being added up. Eviction loses one report.
+pub const MAX_TALLIES: usize = 131_072;
+/// Room for some 65,000 events. When it is full, reports are put off, not lost.
+pub const EVENT_RING_BYTES: usize = 4 << 20;
+
+/// A class's position in the daemon's tree.
+pub type ClassIndex = u32;
+
+/// Handshakes, bare ACKs and link upkeep.
+pub const CONTROL_CLASS: ClassIndex = 0;
+/// All that is not on a Kafka listener.
+pub const HOST_CLASS: ClassIndex = 1;
+
+#[inline(always)]
+pub const fn slot(class: ClassIndex, incoming: bool) -> Slot {
+    class.wrapping_mul(2) + if incoming { 0 } else { 1 }
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Settings {
+    /// Keys the hash of names, so that a client cannot craft a collision.
+    pub seed: u64,
+    /// The broker's interface.
+    pub interface: u32,
+    /// The veth whose HTB shapes incoming packets, or zero to leave them alone.
+    pub detour: u32,
+    /// The priority that makes HTB send a packet without queueing it.
+    pub unqueued: u32,
+    /// For connections that the daemon has not classed.
+    pub default_class: ClassIndex,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(C)]
+pub struct FlowKey {
+    pub peer: Address,
+    pub local: Address,
+    pub peer_port: u16,
+    pub local_port: u16,
+}
+
+impl FlowKey {
+    #[inline(always)]
+    pub fn of(segment: &Segment, incoming: bool) -> Self {
+        let from = (segment.source, segment.source_port);
+        let to = (segment.destination, segment.destination_port);
+        let ((peer, peer_port), (local, local_port)) =
+            if incoming { (from, to) } else { (to, from) };
+        Self { peer, local, peer_port, local_port }
+    }
+}
+
+/// Tells apart connections that reuse one [`FlowKey`].
+pub type FlowId = u64;
+
+/// Stands for a name in [`Name`]'s map. Zero is no name.
+pub type NameHash = u64;
+
+/// A topic's name is at most 249 bytes. Longer client and group ids are cut here.
+pub const NAME_BYTES: usize = 256;
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Name {
+    pub words: [u64; NAME_BYTES / 8],
+    pub len: u64,
+}
+
+impl Name {
+    pub fn as_bytes(&self) -> &[u8] {
+        &bytemuck::bytes_of(&self.words)[..NAME_BYTES.min(self.len as usize)]
+    }
+}
+
+/// A topic as the wire gave it: by id, by name, by both in a Metadata response, or not at all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(C)]
+pub struct Topic {
+    /// The id's 16 bytes as they were sent, or zeros.
+    pub id: [u64; 2],
+    pub name: NameHash,
+}
+
+/// Why a topic or group appeared on a connection.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Activity(pub u64);
+
+impl Activity {
+    pub const PRODUCE: Self = Self(0);
+    pub const FETCH: Self = Self(1);
+    /// Membership or offsets of a group.
+    pub const GROUP: Self = Self(2);
+    /// The broker told which name a topic id has.
+    pub const NAMING: Self = Self(3);
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(C)]
+pub struct Sighting {
+    pub flow: FlowId,
+    pub activity: Activity,
+    pub topic: Topic,
+    pub group: NameHash,
+}
+
+/// Sent when a connection is new or changes, and repeated while it is active.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct FlowEvent {
+    pub id: FlowId,
+    pub client_id: NameHash,
+    pub key: FlowKey,
+    pub closed: u32,
+}
+
+/// Sent when a [`Sighting`] is new, and repeated while it recurs.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct SightingEvent {
+    pub sighting: Sighting,
+    /// Bytes of records since the last such event.
+    pub bytes: u64,
+    padding: u64,
+}
+
+impl SightingEvent {
+    #[inline(always)]
+    pub fn new(sighting: Sighting, bytes: u64) -> Self {
+        Self { sighting, bytes, padding: 0 }
+    }
+}
+
+// Events share one ring, and their size tells them apart.
+const _: () = assert!(size_of::<FlowEvent>() != size_of::<SightingEvent>());
+
+/// What did not go as it should. None of these stops a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Trouble {
+    /// The frame boundary was lost, to a gap or to bytes that are not Kafka's.
+    LostBoundary,
+    /// A frame did not fit its layout, or part of it was missed.
+    SkippedFrame,
+    /// A frame of a known API came in a version with no layout.
+    UnknownVersion,
+    /// A packet held more fields than one run may read.
+    OutOfSteps,
+    /// A packet's connection found no room in the map.
+    FlowsFull,
+    /// An event found no room in the ring.
+    EventsFull,
+    /// An incoming packet went unshaped, because the veth pair is not working.
+    Unshaped,
+}
+
+impl Trouble {
+    pub const ALL: [Self; 7] = [
+        Self::LostBoundary,
+        Self::SkippedFrame,
+        Self::UnknownVersion,
+        Self::OutOfSteps,
+        Self::FlowsFull,
+        Self::EventsFull,
+        Self::Unshaped,
+    ];
+
+    /// As `status` shows it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::LostBoundary => "lost_boundaries",
+            Self::SkippedFrame => "skipped_frames",
+            Self::UnknownVersion => "unknown_versions",
+            Self::OutOfSteps => "overlong_packets",
+            Self::FlowsFull => "untracked_packets",
+            Self::EventsFull => "delayed_events",
+            Self::Unshaped => "unshaped_packets",
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! Token buckets, and the RFC 2698 two-rate three-colour marker made of them.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::arch::Shared;
+
+/// Nanoseconds on the kernel's monotonic clock.
+pub type Nanos = u64;
+
+pub const MILLISECOND: Nanos = 1_000_000;
+pub const SECOND: Nanos = 1_000 * MILLISECOND;
+
+/// Fractional bits of a byte's cost: 0.02% of error at 100 Gbit/s.
+const COST_SHIFT: u32 = 16;
+
+/// How fast a [`Bucket`] fills and how much it holds. All zeros means "not set".
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Pace {
+    byte_cost: u64,
+    depth: Nanos,
+}
+
+impl Pace {
+    pub const fn new(bytes_per_second: u64, burst_bytes: u64) -> Self {
+        if bytes_per_second == 0 {
+            return Self { byte_cost: 0, depth: 0 };
+        }
+        Self {
+            byte_cost: (SECOND << COST_SHIFT).div_ceil(bytes_per_second),
+            depth: (burst_bytes as u128 * SECOND as u128 / bytes_per_second as u128) as u64,
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_set(&self) -> bool {
+        self.byte_cost != 0
+    }
+}
+
+/// A token bucket in one word: the time at which it will be full again.
+///
+/// As in HTB, any token admits a whole packet and the rest becomes debt. Otherwise a 64 KiB
+/// aggregate could never conform to a small rate.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Bucket(Shared);
+
+impl Bucket {
+    #[inline(always)]
+    pub fn has_tokens(&self, pace: &Pace, now: Nanos) -> bool {
+        self.0.get() <= now + pace.depth
+    }
+
+    #[inline(always)]
+    pub fn charge(&mut self, pace: &Pace, now: Nanos, bytes: u32) {
+        let cost = pace.byte_cost.wrapping_mul(u64::from(bytes)) >> COST_SHIFT;
+        if self.0.get() < now {
+            // Two CPUs can both find it full; that forgives one packet, and only when idle.
+            self.0.set(now + cost);
+        } else {
+            self.0.add(cost);
+        }
+    }
+
+    /// Charges for `bytes` if there are tokens. A pace that is not set has none.
+    #[inline(always)]
+    pub fn take(&mut self, pace: &Pace, now: Nanos, bytes: u32) -> bool {
+        let admitted = pace.is_set() && self.has_tokens(pace, now);
+        if admitted {
+            self.charge(pace, now, bytes);
+        }
+        admitted
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Colour {
+    /// Within the reservation.
+    Green,
+    /// Borrowing.
+    Yellow,
+    /// Over the class's limit, or an ancestor's.
+    Red,
+}
+
+/// Classes nest at most this deep, which bounds the walk over a class's limits.
+pub const MAX_DEPTH: usize = 5;
+
+/// One class in one direction, as an index into the contract and meter maps.
+pub type Slot = u32;
+
+/// What the daemon grants a class in one direction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Contract {
+    /// The reservation, in payload bytes.
+    pub committed: Pace,
+    /// The limit, in payload bytes.
+    pub peak: Pace,
+    /// What may use the green leaf, in wire bytes.
+    pub lane: Pace,
+    pub green_leaf: u32,
+    pub borrowing_leaf: u32,
+    /// The nearest class with a limit, this one included, or [`Contract::NO_LIMIT`].
+    pub first_limit: Slot,
+    /// The nearest ancestor with a limit, or [`Contract::NO_LIMIT`].
+    pub next_limit: Slot,
+}
+
+impl Contract {
+    /// Beyond the end of the maps, so that a look-up ends the walk.
+    pub const NO_LIMIT: Slot = Slot::MAX;
+}
+
+/// What the kernel keeps for a class in one direction.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Meter {
+    pub committed: Bucket,
+    pub peak: Bucket,
+    pub lane: Bucket,
+    pub green_bytes: Shared,
+    pub yellow_bytes: Shared,
+    pub red_bytes: Shared,
+    /// Keeps each meter on a cache line of its own.
+    padding: [u64; 2],
+}
+
+/// The class tree, as the maps hold it.
+pub trait Tree {
+    fn class(&mut self, slot: Slot) -> Option<(&Contract, &mut Meter)>;
+}
+
+/// Colours `bytes` of the class in `slot`, and counts them.
+#[inline(always)]
+pub fn mark(tree: &mut impl Tree, slot: Slot, now: Nanos, bytes: u32) -> Colour {
+    let Some((contract, _)) = tree.class(slot) else { return Colour::Yellow };
+    let first_limit = contract.first_limit;
+    let within = all_limits(tree, first_limit, |pace, peak| peak.has_tokens(pace, now));
+    if within {
+        all_limits(tree, first_limit, |pace, peak| {
+            peak.charge(pace, now, bytes);
+            true
+        });
+    }
+    let Some((contract, meter)) = tree.class(slot) else { return Colour::Yellow };
+    let (colour, count) = if !within {
+        (Colour::Red, &mut meter.red_bytes)
+    } else if meter.committed.take(&contract.committed, now, bytes) {
+        (Colour::Green, &mut meter.green_bytes)
+    } else {
+        (Colour::Yellow, &mut meter.yellow_bytes)
+    };
+    count.add(u64::from(bytes));
+    colour
+}
+
+#[inline(always)]
+fn all_limits(
+    tree: &mut impl Tree,
+    first: Slot,
+    holds: impl Fn(&Pace, &mut Bucket) -> bool,
+) -> bool {
+    let mut slot = first;
+    for _ in 0..MAX_DEPTH {
+        let Some((contract, meter)) = tree.class(slot) else { break };
+        if !holds(&contract.peak, &mut meter.peak) {
+            return false;
+        }
+        slot = contract.next_limit;
+    }
+    true
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    impl Tree for Vec<(Contract, Meter)> {
+        fn class(&mut self, slot: Slot) -> Option<(&Contract, &mut Meter)> {
+            self.get_mut(slot as usize).map(|(contract, meter)| (&*contract, meter))
+        }
+    }
+
+    fn class(reserved: u64, limit: u64, first_limit: Slot, next_limit: Slot) -> (Contract, Meter) {
+        let (committed, peak) = (Pace::new(reserved, 1000), Pace::new(limit, 1000));
+        (
+            Contract { committed, peak, first_limit, next_limit, ..Contract::default() },
+            Meter::default(),
+        )
+    }
+
+    /// Offers 1 MB/s for 10 s, and gives kB/s by colour.
+    fn offer(mut tree: Vec<(Contract, Meter)>) -> [u64; 3] {
+        for tick in 0..100_000 {
+            mark(&mut tree, 0, SECOND + tick * MILLISECOND / 10, 100);
+        }
+        let meter = tree[0].1;
+        [meter.green_bytes, meter.yellow_bytes, meter.red_bytes].map(|n| (n.get() + 5000) / 10_000)
+    }
+
+    #[test]
+    fn colours_follow_the_contract() {
+        const NONE: Slot = Contract::NO_LIMIT;
+        assert_eq!(offer(vec![class(0, 0, NONE, NONE)]), [0, 1000, 0]);
+        assert_eq!(offer(vec![class(2_000_000, 0, NONE, NONE)]), [1000, 0, 0]);
+        assert_eq!(offer(vec![class(200_000, 700_000, 0, NONE)]), [200, 500, 300]);
+        let under_a_parent = vec![class(200_000, 700_000, 0, 1), class(0, 400_000, 1, NONE)];
+        assert_eq!(offer(under_a_parent), [200, 200, 600]);
+    }
+
+    #[test]
+    fn a_packet_larger_than_the_bucket_passes_and_is_paid_for() {
+        let (pace, mut bucket) = (Pace::new(1000, 100), Bucket::default());
+        assert!(bucket.take(&pace, SECOND, 60_000));
+        assert!(!bucket.take(&pace, 60 * SECOND, 1));
+        assert!(bucket.take(&pace, 61 * SECOND, 1));
+    }
+}

@@ -1,0 +1,27 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+
+use super::Format;
+use crate::{config, engine, report};
+
+#[derive(Args)]
+pub struct Check {
+    /// The YAML file.
+    file: PathBuf,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Check {
+    pub fn run(self) -> Result<()> {
+        let config = config::load(&self.file)?;
+        let forecast = engine::forecast(&config.policy, config.warnings);
+        self.format.print(&forecast, report::forecast)?;
+        if !self.format.json {
+            forecast.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,120 @@
+//! Rates as people write them.
+
+use std::str::FromStr;
+
+use crate::model::Rate;
+
+/// 8 Tbit/s. It keeps sums and products of rates far from overflow.
+const MAX_RATE: f64 = 1e12;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WrittenRate(pub Rate);
+
+impl FromStr for WrittenRate {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        let (number, unit) = text.split_at(
+            text.find(|c: char| c.is_alphabetic() && c != 'e' || c == '%').unwrap_or(text.len()),
+        );
+        let (number, unit) = (number.trim(), unit.replace(char::is_whitespace, ""));
+        if unit == "%" {
+            return Err("percentages are not supported by this version: write a rate".into());
+        }
+        if number.contains(',') {
+            return Err(format!(
+                "the comma in {text:?} could mark thousands or decimals: leave it out, or use a point"
+            ));
+        }
+        let value = number.replace('_', "").parse::<f64>().ok().filter(|value| *value >= 0.0);
+        let value = value.ok_or_else(|| format!("{text:?} is not a rate, such as `10 MB/s`"))?;
+        let bytes = value * bytes_per_unit(number, &unit)?;
+        if bytes > MAX_RATE {
+            return Err(format!("{text:?} is more than the largest rate, 1000 GB/s"));
+        }
+        Ok(Self(Rate(bytes.round() as u64)))
+    }
+}
+
+fn bytes_per_unit(number: &str, unit: &str) -> Result<f64, String> {
+    let (power, letter, rest) = match unit.split_at_checked(1) {
+        Some(("k" | "K", rest)) => (1, "k", rest),
+        Some(("m" | "M", rest)) => (2, "M", rest),
+        Some(("g" | "G", rest)) => (3, "G", rest),
+        _ => (0, "", unit),
+    };
+    let (base, rest) = match rest.strip_prefix('i') {
+        Some(rest) if power > 0 => (1024f64, rest),
+        _ => (1000f64, rest),
+    };
+    let scale = base.powi(power);
+    // Lower-case `mbps` is megabytes to tc, and megabits to nearly everyone else.
+    let is_bps = rest == "bps" && !unit.starts_with(['m', 'g']);
+    match rest {
+        "" if power == 0 => Ok(1.0),
+        "B/s" => Ok(scale),
+        _ if is_bps || rest.eq_ignore_ascii_case("bit/s") => Ok(scale / 8.0),
+        _ if ["", "b", "b/s", "bps"].contains(&rest.to_lowercase().as_str()) && rest != "B" => {
+            Err(format!(
+                "`{number} {unit}` could mean bytes or bits: write `{number} {letter}B/s` or `{number} {letter}bit/s`"
+            ))
+        }
+        "B" | "bit" => {
+            Err(format!("`{number} {unit}` is an amount, not a rate: write `{number} {unit}/s`"))
+        }
+        _ => Err(format!(
+            "unknown unit {unit:?}: use B/s, kB/s, MB/s, GB/s, KiB/s, MiB/s, GiB/s, kbit/s, Mbit/s, Gbit/s, Mbps or Gbps"
+        )),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn units() {
+        for (text, bytes) in [
+            ("1500", 1500),
+            ("1_000_000", 1_000_000),
+            ("1e6", 1_000_000),
+            ("12 B/s", 12),
+            ("1.5kB/s", 1500),
+            ("2 KB/s", 2000),
+            ("10\u{a0}MB / s", 10_000_000),
+            ("1 GB/s", 1_000_000_000),
+            ("1 KiB/s", 1024),
+            ("2 MiB/s", 2 << 20),
+            ("1 GiB/s", 1 << 30),
+            ("8 kbit/s", 1000),
+            ("400 Mbit/s", 50_000_000),
+            ("400 mbit/s", 50_000_000),
+            ("100 Gbps", 12_500_000_000),
+        ] {
+            assert_eq!(text.parse(), Ok(WrittenRate(Rate(bytes))), "{text}");
+        }
+    }
+
+    #[test]
+    fn refusals() {
+        for (text, why) in [
+            ("10M", "write `10 MB/s` or `10 Mbit/s`"),
+            ("10mb", "write `10 MB/s` or `10 Mbit/s`"),
+            ("10 Mb/s", "bytes or bits"),
+            ("10 mbps", "bytes or bits"),
+            ("10 MBps", "bytes or bits"),
+            ("10 MB", "write `10 MB/s`"),
+            ("1,5 MB/s", "comma"),
+            ("-1 MB/s", "not a rate"),
+            ("fast", "not a rate"),
+            ("", "not a rate"),
+            ("10 MB/h", "unknown unit"),
+            ("1e99", "largest"),
+            ("10%", "not supported"),
+        ] {
+            let error = text.parse::<WrittenRate>().unwrap_err();
+            assert!(error.contains(why), "{text}: {error}");
+        }
+    }
+}

@@ -1,0 +1,149 @@
+use proptest::prelude::*;
+
+use super::parse;
+use crate::model::{Policy, Rate};
+
+const HEAD: &str = "interface: eth0\ncapacity: 400 Mbit/s\nlisteners: [9092]\nlog_dirs: /k\n";
+
+fn policy(classes: &str) -> Policy {
+    parse(&format!("{HEAD}{classes}")).unwrap().policy
+}
+
+#[test]
+fn every_level_gets_a_default_and_a_parent_its_childrens_reservations() {
+    let policy = policy(
+        "classes:
+  - { name: default, weight: 3 }
+  - name: pay
+    classes:
+      - { name: a, match: { topic: a }, reservation: { produce: 2 MB/s } }
+      - { name: b, match: { group: b }, reservation: 1 MB/s }",
+    );
+    let paths: Vec<_> = policy.classes.iter().map(|class| class.path.as_str()).collect();
+    assert_eq!(
+        paths,
+        ["system/control", "system/host", "pay", "pay/a", "pay/b", "pay/default", "default"]
+    );
+    let pay = &policy.classes[2].reservation;
+    assert_eq!((pay.produce, pay.fetch), (Rate(3_000_000), Rate(1_000_000)));
+    assert_eq!(policy[policy.default_class()].weight, 3);
+}
+
+#[test]
+fn files_as_people_save_them_read_like_clean_ones() {
+    let clean = format!(
+        "{HEAD}classes:\n  - name: a\n    match: {{ client_id: '7' }}\n    weight: 2\n    limit: 5 MB/s\n"
+    );
+    let merged = format!(
+        "{HEAD}classes:\n  - <<: {{ <<: {{ weight: 2 }}, limit: 5 MB/s }}\n    name: a\n    match: [{{ client_id: ['7'] }}]\n"
+    );
+    let expected = format!("{:?}", parse(&clean).unwrap());
+    for variant in [
+        format!("\u{feff}{clean}"),
+        format!("---\n{clean}...\n"),
+        clean.replace('\n', "\r\n"),
+        clean.replace("weight: 2", "weight: \"2\""),
+        clean.replace("'7'", "7"),
+        clean.replace("5 MB/s", "5MB/s"),
+        clean.replace("5 MB/s", "{ in: 5000000, fetch: 40 Mbps }"),
+        clean.replace("[9092]", "[{ port: '9092', role: client, tls: false }]"),
+        merged,
+    ] {
+        assert_eq!(format!("{:?}", parse(&variant).unwrap()), expected, "{variant}");
+    }
+}
+
+#[test]
+fn errors_give_the_line_the_cause_and_the_fix() {
+    let class = |body: &str| {
+        format!("{HEAD}classes:\n  - name: a\n    match: {{ topic: t }}\n    {body}\n")
+    };
+    let rule = |rule: &str| format!("{HEAD}classes:\n  - name: a\n    match:\n      {rule}\n");
+    let nested = "{ name: n, match: { topic: t }, classes: [".repeat(6) + &"]}".repeat(6);
+    for (text, expected) in [
+        (class("limt: 1 MB/s"), "line 8: unknown key `limt`: did you mean `limit`?"),
+        (class("colour: red"), "line 8: unknown key `colour`: the keys here are name, match,"),
+        (class("weight: 1\n    weight: 2"), "the key `weight` is given a second time at line 9"),
+        (class("weight: 0"), "line 8: `weight`: expected a whole number from 1 to 1000"),
+        (class("limit:"), "line 8: `limit`: it has no value"),
+        (class("limit: 10M"), "line 8: `limit`: `10 M` could mean bytes or bits"),
+        (class("limit: 10"), "line 8: the produce limit of `a`, 10 B/s, is below the least"),
+        (
+            class("limit: 1 MB/s\n    reservation: 2 MB/s"),
+            "line 8: the produce limit of `a`, 1 MB/s, is below its reservation, 2 MB/s: raise",
+        ),
+        (
+            class("reservation: { fetch: 50 MB/s }"),
+            "line 5: the fetch reservations add up to 50 MB/s, but only 46.13 MB/s",
+        ),
+        (
+            class("reservation: 1 MB/s\n    classes: { name: default, reservation: 2 MB/s }"),
+            "line 8: the classes in `a` reserve 2 MB/s",
+        ),
+        (class("each: user"), "line 8: `each` is not supported"),
+        (class("scope: cluster"), "line 8: `scope: cluster` is not supported"),
+        (
+            class("weight: 1\n  - { name: a, match: { topic: u } }"),
+            "line 9: rename the class \"a\": a sibling",
+        ),
+        (class("weight: 1\n  - name: b"), "line 9: nothing can reach `b`"),
+        (class("weight: 1\n\t- name: b"), "line 9: YAML does not allow tabs"),
+        (rule("topics: t"), "line 8: unknown key `topics`: did you mean `topic`?"),
+        (rule("user: etl"), "line 8: `user` is not supported"),
+        (rule("topic:"), "line 8: `topic` has no value"),
+        (rule("topic: 1.10"), "line 8: `topic`: YAML reads this name as a fraction"),
+        (rule("topic: 'a['"), "line 8: error parsing glob"),
+        (rule("source: 10.0.0.0/33"), "line 8: \"10.0.0.0/33\" is not an address"),
+        (rule("- topic: t\n      - listener: 9093"), "line 9: port 9093 is not among `listeners`"),
+        (format!("{HEAD}classes: [{nested}]"), "classes nest at most 5 deep"),
+        (format!("{HEAD}mode: observe"), "line 5: `mode: observe` is not supported"),
+        (HEAD.replace("400 Mbit/s", "400"), "line 2: a capacity of 400 B/s is below the least"),
+        (HEAD.replace("[9092]", "[9092, 9092]"), "line 3: port 9092 is listed twice"),
+        (String::new(), "`interface` is missing"),
+    ] {
+        let error = parse(&text).unwrap_err();
+        assert!(error.contains(expected), "{text}\n{error}");
+    }
+}
+
+#[test]
+fn files_that_would_take_long_are_refused() {
+    let mut bomb = "a0: &a0 [x, x, x, x, x, x, x, x, x, x]\n".to_owned();
+    for level in 1..12 {
+        bomb += &format!("a{level}: &a{level} [{}]\n", format!("*a{}, ", level - 1).repeat(10));
+    }
+    assert!(parse(&bomb).unwrap_err().contains("limit exceeded"));
+    assert!(parse(&"[".repeat(1 << 20)).unwrap_err().contains("brackets"));
+}
+
+#[test]
+fn warnings_point_out_shadowed_rules_and_regexes() {
+    let warnings =
+        |classes: &str| parse(&format!("{HEAD}classes: {classes}")).unwrap().warnings.join("\n");
+    let two = |first: &str, second: &str| {
+        warnings(&format!("[{{ name: a, match: {first} }}, {{ name: b, match: {second} }}]"))
+    };
+    assert!(
+        two("{ topic: 'o*' }", "{ topic: 'orders*', group: g }")
+            .starts_with("`b`: the rule topic=orders* and")
+    );
+    assert!(two("{ source: 10.0.0.0/8 }", "{ source: '::ffff:10.1.2.3' }").contains("shadowed"));
+    assert!(two("{ topic: 'orders.*' }", "{ group: g }").contains("regular expression"));
+    assert_eq!(two("{ topic: 'orders*', group: g }", "{ topic: 'o*' }"), "");
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(512))]
+
+    #[test]
+    fn damaged_files_never_panic(edits in prop::collection::vec((any::<prop::sample::Index>(), "[\\PC\n]{0,3}"), 1..4)) {
+        let mut text: Vec<char> = include_str!("../../../configs/example.yaml").chars().collect();
+        for (at, insert) in edits {
+            let at = at.index(text.len());
+            text.splice(at..=at, insert.chars());
+        }
+        if let Err(error) = parse(&String::from_iter(text)) {
+            prop_assert!(!error.is_empty());
+        }
+    }
+}

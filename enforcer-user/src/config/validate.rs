@@ -1,0 +1,93 @@
+//! Checks the file's settings outside the class tree.
+
+use super::file::{File, Listener};
+use super::place::{Place, Problem};
+use super::scalar::Text;
+use super::tree;
+use crate::model::{Capacity, Direction, PerDirection, Policy, Rate};
+
+/// 1 Mbit/s. Less is far more likely a missing unit than a broker's link.
+const MIN_CAPACITY: Rate = Rate(125_000);
+
+pub fn policy(file: &File) -> Result<Policy, Problem> {
+    let top = Place::default();
+    choice(&top, "mode", file.mode.as_ref(), "enforce", &["observe"])?;
+    let mut policy = Policy {
+        interface: interface(&file.interface.0).map_err(|why| top.key("interface").problem(why))?,
+        capacity: PerDirection {
+            produce: capacity(file, Direction::Produce)?,
+            fetch: capacity(file, Direction::Fetch)?,
+        },
+        listeners: listeners(file)?,
+        log_dirs: file.log_dirs.0.clone(),
+        classes: Vec::new(),
+        top: Vec::new(),
+    };
+    tree::plant(&mut policy, &file.classes.0)?;
+    Ok(policy)
+}
+
+/// Checks a setting of which only one value works in this version.
+pub fn choice(
+    parent: &Place,
+    key: &str,
+    value: Option<&Text>,
+    supported: &str,
+    others: &[&str],
+) -> Result<(), Problem> {
+    let message = match value.map(|text| text.0.as_str()) {
+        None => return Ok(()),
+        Some(value) if value == supported => return Ok(()),
+        Some(value) if others.contains(&value) => {
+            format!("`{key}: {value}` is not supported by this version")
+        }
+        Some(value) => format!("`{key}` cannot be {value:?}"),
+    };
+    Err(parent.key(key).problem(format!("{message}: write `{key}: {supported}`, or leave it out")))
+}
+
+fn interface(name: &str) -> Result<String, String> {
+    let is_odd = |c: char| c.is_whitespace() || c.is_control() || c == '/' || c == ':';
+    if name.is_empty() || name.len() > 15 || name.contains(is_odd) {
+        return Err(format!(
+            "{name:?} cannot be an interface's name: use one that `ip link` shows"
+        ));
+    }
+    Ok(name.to_owned())
+}
+
+fn capacity(file: &File, direction: Direction) -> Result<Capacity, Problem> {
+    let place = Place::default().key("capacity");
+    match file.capacity.get(direction) {
+        None => Err(place.problem("`capacity` needs one rate, or both `in` and `out`")),
+        Some(rate) if rate < MIN_CAPACITY => Err(place.problem(format!(
+            "a capacity of {rate} is below the least, 1 Mbit/s: give the link's speed with its unit, such as `10 Gbit/s`"
+        ))),
+        Some(rate) => Ok(Capacity(rate)),
+    }
+}
+
+fn listeners(file: &File) -> Result<Vec<u16>, Problem> {
+    let place = Place::default().key("listeners");
+    let mut ports = Vec::new();
+    for (index, listener) in file.listeners.0.iter().enumerate() {
+        let (Listener { port, role, tls }, place) = (&listener.0, place.item(index));
+        choice(&place, "role", role.as_ref(), "client", &["replication", "controller"])?;
+        if tls.is_some_and(|tls| tls.0) {
+            return Err(place.key("tls").problem(
+                "`tls: true` is not supported by this version: leave it out, and match this port by `listener` and `source`",
+            ));
+        }
+        let port = port.0.0 as u16;
+        if ports.contains(&port) {
+            return Err(place.problem(format!("port {port} is listed twice: remove one")));
+        }
+        ports.push(port);
+    }
+    if ports.is_empty() {
+        return Err(place.problem(
+            "`listeners` is empty: list the broker's client ports, such as `- port: 9092`",
+        ));
+    }
+    Ok(ports)
+}

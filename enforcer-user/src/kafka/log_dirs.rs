@@ -1,0 +1,58 @@
+//! Topic ids from the broker's log directories.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::Path;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+
+use crate::model::{Name, TopicId};
+
+/// `partition.metadata` has two short lines.
+const MAX_METADATA_BYTES: u64 = 256;
+
+/// The id and name of every topic with a partition in `log_dir`, once for each partition.
+///
+/// Folders come and go under a running broker, so one that cannot be read is passed over.
+pub fn topics(log_dir: &Path) -> io::Result<Vec<(TopicId, Name)>> {
+    let partition = |entry: fs::DirEntry| {
+        let name = topic_of(entry.file_name().to_str()?)?.into();
+        let path = entry.path().join("partition.metadata");
+        // Opening a pipe or a device could block for ever.
+        let file = fs::symlink_metadata(&path).ok()?.is_file().then(|| File::open(&path))?.ok()?;
+        Some((id_in(&io::read_to_string(file.take(MAX_METADATA_BYTES)).ok()?)?, name))
+    };
+    Ok(fs::read_dir(log_dir)?.flatten().filter_map(partition).collect())
+}
+
+/// Folders that end in `-delete`, `-future` or `-stray` may have a shortened name, and are left out.
+fn topic_of(folder: &str) -> Option<&str> {
+    let (topic, partition) = folder.rsplit_once('-')?;
+    partition.parse::<u32>().is_ok().then_some(topic)
+}
+
+fn id_in(metadata: &str) -> Option<TopicId> {
+    let encoded = metadata.lines().find_map(|line| line.strip_prefix("topic_id:"))?;
+    Some(TopicId(URL_SAFE_NO_PAD.decode(encoded.trim()).ok()?.try_into().ok()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_live_partitions_and_passes_over_the_rest() {
+        let dir = tempfile::tempdir().unwrap();
+        let good = "version: 0\ntopic_id: AAECAwQFBgcICQoLDA0ODw";
+        for (folder, metadata) in
+            [("a-b-7", good), ("old-0.5f3a-delete", good), ("torn-0", "version: 0\ntopic_id: AAEC")]
+        {
+            fs::create_dir(dir.path().join(folder)).unwrap();
+            fs::write(dir.path().join(folder).join("partition.metadata"), metadata).unwrap();
+        }
+        fs::create_dir(dir.path().join("new-0")).unwrap();
+        let id = TopicId(std::array::from_fn(|index| index as u8));
+        assert_eq!(topics(dir.path()).unwrap(), [(id, "a-b".into())]);
+    }
+}

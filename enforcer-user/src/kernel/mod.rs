@@ -1,0 +1,164 @@
+//! Everything that touches the kernel: the programs, their maps, HTB and the veth pair.
+
+mod events;
+mod htb;
+mod interface;
+mod maps;
+mod netlink;
+mod privileges;
+mod programs;
+mod veth;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+pub use events::Events;
+use interface::{Claim, Interface};
+pub use maps::Maps;
+use netlink::{IfIndex, Netlink};
+pub use programs::{Log, Programs};
+
+use crate::model::{Change, Direction, Endpoints, PerDirection, Policy, Reading, Shape};
+
+/// Removing a qdisc drops what it holds, so it gets this long to empty first.
+const DRAIN_TIME: Duration = Duration::from_secs(1);
+
+/// An interface with everything installed on it.
+pub struct Datapath {
+    netlink: Netlink,
+    interface: Interface,
+    /// The device that holds each direction's HTB.
+    devices: PerDirection<IfIndex>,
+    shapes: PerDirection<Shape>,
+    programs: Programs,
+    maps: Maps,
+    _claim: Claim,
+}
+
+/// An interface that has passed every check, and is still untouched.
+pub struct Prepared {
+    netlink: Netlink,
+    interface: Interface,
+    claim: Claim,
+}
+
+impl Prepared {
+    /// Undoes its changes if one fails.
+    pub async fn install(
+        self,
+        policy: &Policy,
+        shapes: PerDirection<Shape>,
+    ) -> Result<(Datapath, Events, Log)> {
+        let Self { netlink, interface, claim } = self;
+        let (mut programs, mut maps, events, log) = Programs::load()?;
+        remove_devices(&netlink, &interface).await?;
+        let built = async {
+            let pair = veth::create(&netlink, &interface).await?;
+            let devices = PerDirection { produce: pair.shaper, fetch: interface.index };
+            for direction in Direction::BOTH {
+                htb::build(&netlink, devices[direction], &shapes[direction]).await?;
+            }
+            interface.restore_queue_length(&netlink).await?;
+            maps.configure(policy, &shapes, interface.index.0, pair.shaper.0)?;
+            programs.attach(&interface.name, &pair.far_end)?;
+            anyhow::Ok(devices)
+        };
+        match built.await {
+            Ok(devices) => Ok((
+                Datapath { netlink, interface, devices, shapes, programs, maps, _claim: claim },
+                events,
+                log,
+            )),
+            Err(error) => {
+                drop(programs);
+                remove_devices(&netlink, &interface)
+                    .await
+                    .with_context(|| format!("after this: {error:#}"))?;
+                Err(error)
+            }
+        }
+    }
+}
+
+impl Datapath {
+    pub async fn prepare(policy: &Policy) -> Result<Prepared> {
+        let netlink = Netlink::connect()?;
+        let interface = Interface::find(&netlink, &policy.interface).await?;
+        privileges::to_enforce()?;
+        let claim = interface.claim()?;
+        interface.ensure_no_foreign_qdisc(&netlink).await?;
+        Ok(Prepared { netlink, interface, claim })
+    }
+
+    pub async fn apply(&mut self, change: Change) -> Result<()> {
+        match change {
+            Change::Assign(connection, class) => self.maps.assign(connection, class),
+            Change::Unassign(connection) => self.maps.unassign(connection),
+            Change::Forget(endpoints) => self.maps.forget(&endpoints),
+            Change::Quantum(direction, class, quantum) => {
+                htb::set_quantum(
+                    &self.netlink,
+                    self.devices[direction],
+                    &self.shapes[direction],
+                    class,
+                    quantum,
+                )
+                .await
+            }
+        }
+    }
+
+    /// Every class's counters, by class id.
+    pub async fn read(&self, direction: Direction) -> Result<Vec<Reading>> {
+        let mut readings = self.maps.colours(direction, self.shapes[direction].classes.len())?;
+        htb::read_queues(&self.netlink, self.devices[direction], &mut readings).await?;
+        Ok(readings)
+    }
+
+    pub fn troubles(&self) -> Result<BTreeMap<String, u64>> {
+        self.maps.troubles()
+    }
+
+    pub fn connections(&self) -> Result<Vec<Endpoints>> {
+        self.maps.connections()
+    }
+
+    /// Leaves the interface as it was found.
+    pub async fn remove(mut self) -> Result<()> {
+        self.programs.stop_steering()?;
+        let deadline = Instant::now() + DRAIN_TIME;
+        for direction in Direction::BOTH {
+            let is_queued =
+                |readings: Vec<Reading>| readings.iter().any(|reading| reading.backlog.0 > 0);
+            while Instant::now() < deadline && self.read(direction).await.is_ok_and(is_queued) {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+        }
+        remove_devices(&self.netlink, &self.interface).await.map(drop)
+    }
+}
+
+/// True if there was anything to remove.
+async fn remove_devices(netlink: &Netlink, interface: &Interface) -> Result<bool> {
+    Ok(htb::remove(netlink, interface.index).await? | veth::remove(netlink, interface).await?)
+}
+
+/// Removes what killed daemons left in this network namespace, and names the interfaces.
+pub async fn remove_leftovers() -> Result<Vec<String>> {
+    let netlink = Netlink::connect()?;
+    let shaped = htb::devices(&netlink).await?;
+    let all = Interface::all(&netlink).await?;
+    let mut cleaned = Vec::new();
+    for interface in &all {
+        let has_pair = all.iter().any(|other| veth::belongs_to(other, interface));
+        if has_pair || (shaped.contains(&interface.index) && !veth::is_ours(interface)) {
+            privileges::to_detach()?;
+            let _claim = interface.claim()?;
+            if remove_devices(&netlink, interface).await? {
+                cleaned.push(interface.name.clone());
+            }
+        }
+    }
+    Ok(cleaned)
+}

@@ -1,0 +1,45 @@
+//! From a link's speed to the Kafka bytes that it can carry.
+//!
+//! Contracts count TCP payload, HTB counts Ethernet frames, and the link also spends time on each
+//! frame's preamble, checksum and gap. All conversions assume full segments on an MTU of 1,500.
+
+use super::Rate;
+
+/// Payload of a full IPv4 segment with timestamps.
+pub const SEGMENT_PAYLOAD: u64 = 1448;
+const SEGMENT_FRAME: u64 = 1514;
+const SEGMENT_ON_LINK: u64 = 1538;
+
+/// Kept off the link, so that the queue forms in our tree and not in the switch.
+const HEADROOM_PER_MILLE: u64 = 10;
+/// Reserved for each of the two system classes. Others borrow what they leave.
+const SYSTEM_PER_MILLE: u64 = 5;
+
+/// A link's sustained speed in one direction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Capacity(pub Rate);
+
+impl Capacity {
+    fn payload(self, per_mille: u64) -> Rate {
+        self.0.scaled(SEGMENT_PAYLOAD * per_mille, SEGMENT_ON_LINK * 1000)
+    }
+
+    /// All that the tree lets through.
+    pub fn shaped(self) -> Rate {
+        self.payload(1000 - HEADROOM_PER_MILLE)
+    }
+
+    pub fn per_system_class(self) -> Rate {
+        self.payload(SYSTEM_PER_MILLE)
+    }
+
+    /// What the configured classes can count on together.
+    pub fn usable(self) -> Rate {
+        self.payload(1000 - HEADROOM_PER_MILLE - 2 * SYSTEM_PER_MILLE)
+    }
+}
+
+/// The rate that HTB must allow for `payload` to pass.
+pub fn framed(payload: Rate) -> Rate {
+    payload.scaled(SEGMENT_FRAME, SEGMENT_PAYLOAD)
+}

@@ -1,0 +1,17 @@
+//! The types that all other modules speak in.
+
+mod facts;
+mod link;
+mod plan;
+mod policy;
+mod rule;
+mod snapshot;
+mod units;
+
+pub use facts::*;
+pub use link::*;
+pub use plan::*;
+pub use policy::*;
+pub use rule::*;
+pub use snapshot::*;
+pub use units::*;

@@ -1,0 +1,85 @@
+//! What the commands report. These types are also their JSON.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Bytes, PerDirection, Rate};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Colours {
+    pub green: Bytes,
+    pub yellow: Bytes,
+    pub red: Bytes,
+}
+
+impl Colours {
+    pub fn total(self) -> Bytes {
+        Bytes(self.green.0 + self.yellow.0 + self.red.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LinkSummary {
+    pub capacity: Rate,
+    pub usable: Rate,
+}
+
+/// The answer of `check`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Forecast {
+    pub interface: String,
+    pub link: PerDirection<LinkSummary>,
+    pub classes: Vec<ClassForecast>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct ClassForecast {
+    pub path: String,
+    pub weight: u32,
+    #[serde(rename = "match")]
+    pub rules: Vec<String>,
+    #[serde(flatten)]
+    pub directions: PerDirection<ShareForecast>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct ShareForecast {
+    pub reservation: Rate,
+    pub limit: Option<Rate>,
+    pub all_busy: Rate,
+}
+
+/// The answer of `status`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub interface: String,
+    pub link: PerDirection<LinkSummary>,
+    /// A parent's figures are the sums of its children's.
+    pub classes: Vec<ClassStatus>,
+    /// Topic ids in use whose names are not known, and which no `topic` rule can therefore match.
+    pub unnamed_topics: usize,
+    /// Counts of what did not go as it should, since the start.
+    pub troubles: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClassStatus {
+    pub path: String,
+    pub weight: u32,
+    pub connections: usize,
+    #[serde(flatten)]
+    pub directions: PerDirection<Traffic>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Traffic {
+    /// Over the last second.
+    pub rate: Rate,
+    pub reservation: Rate,
+    pub limit: Option<Rate>,
+    pub bytes: Colours,
+    pub backlog: Bytes,
+    pub drops: u64,
+}

@@ -1,0 +1,55 @@
+//! The text of `status`.
+
+use super::table::{contract, heading, table};
+use crate::model::{ClassStatus, Direction, Snapshot};
+
+const HEADINGS: [&str; 11] = [
+    "CLASS",
+    ">RATE",
+    ">RESERVATION",
+    ">WEIGHT",
+    ">LIMIT",
+    ">GREEN",
+    ">YELLOW",
+    ">RED",
+    ">BACKLOG",
+    ">DROPS",
+    ">CONNS",
+];
+
+pub fn status(snapshot: &Snapshot) -> String {
+    let section = |direction: Direction| {
+        let row = |class: &ClassStatus| {
+            let traffic = class.directions[direction];
+            vec![
+                class.path.clone(),
+                traffic.rate.to_string(),
+                contract(Some(traffic.reservation)),
+                class.weight.to_string(),
+                contract(traffic.limit),
+                traffic.bytes.green.to_string(),
+                traffic.bytes.yellow.to_string(),
+                traffic.bytes.red.to_string(),
+                traffic.backlog.to_string(),
+                traffic.drops.to_string(),
+                class.connections.to_string(),
+            ]
+        };
+        heading(&snapshot.interface, direction, snapshot.link[direction])
+            + &table(&HEADINGS, snapshot.classes.iter().map(row))
+    };
+    let mut sections = Direction::BOTH.map(section).to_vec();
+    if snapshot.unnamed_topics > 0 {
+        sections.push(format!(
+            "topic ids without a name, which match no `topic` rule: {} (is `log_dirs` right?)\n",
+            snapshot.unnamed_topics
+        ));
+    }
+    let troubles = snapshot.troubles.iter().filter(|(_, count)| **count > 0);
+    let troubles: Vec<_> =
+        troubles.map(|(name, count)| format!("{} {count}", name.replace('_', " "))).collect();
+    if !troubles.is_empty() {
+        sections.push(format!("since the start: {}\n", troubles.join(", ")));
+    }
+    sections.join("\n")
+}

@@ -1,0 +1,75 @@
+import com.fasterxml.jackson.databind.JsonNode;
+import java.time.Duration;
+import java.util.BitSet;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.locks.LockSupport;
+import java.util.stream.Stream;
+import org.apache.kafka.clients.consumer.ConsumerRecord;
+import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.producer.KafkaProducer;
+import org.apache.kafka.clients.producer.ProducerRecord;
+import org.apache.kafka.common.TopicPartition;
+import org.apache.kafka.common.serialization.ByteArraySerializer;
+
+/** Producers that send at a set rate or flat out, each to the partition of its own number. */
+final class Producers extends Job {
+  private final int size;
+  private final long bytesPerSecond;
+  private final long records;
+  private final List<BitSet> acknowledged;
+
+  Producers(JsonNode command, Map<String, Object> settings) {
+    super(command, settings);
+    size = command.get("size").asInt();
+    bytesPerSecond = command.path("rate").asLong(0);
+    records = command.path("records").asLong(Long.MAX_VALUE);
+    acknowledged = Stream.generate(BitSet::new).limit(clients).toList();
+  }
+
+  @Override
+  void work(int client) {
+    long start = System.nanoTime();
+    KafkaProducer<byte[], byte[]> producer =
+        new KafkaProducer<>(settings, new ByteArraySerializer(), new ByteArraySerializer());
+    watch(producer.metrics());
+    for (int n = 0; running && n < records; n++) {
+      // A record that is sent late still counts from when it was due.
+      long due =
+          bytesPerSecond == 0 ? System.nanoTime() : start + (long) (1e9 * n * size / bytesPerSecond);
+      LockSupport.parkNanos(due - System.nanoTime());
+      int number = n;
+      producer.send(
+          new ProducerRecord<>(topic, client, null, Records.make(size, due, client, number)),
+          (metadata, error) -> {
+            if (error != null) {
+              fail(error);
+            } else {
+              acknowledged.get(client).set(number);
+              sample(client, size, due);
+            }
+          });
+    }
+    producer.close(Duration.ofSeconds(running ? 120 : 0));
+  }
+
+  /** Reads the topic back, and counts the acknowledged records that are not there intact. */
+  Map<String, Integer> verify() {
+    int total = acknowledged.stream().mapToInt(BitSet::cardinality).sum();
+    Map<String, Object> reading =
+        Map.of("bootstrap.servers", settings.get("bootstrap.servers"), "client.id", "verifier");
+    try (KafkaConsumer<byte[], byte[]> consumer = Consumers.consumer(reading)) {
+      List<TopicPartition> partitions = Consumers.assignAll(consumer, topic);
+      Map<TopicPartition, Long> ends = consumer.endOffsets(partitions);
+      while (partitions.stream().anyMatch(one -> consumer.position(one) < ends.get(one))) {
+        for (ConsumerRecord<byte[], byte[]> record : consumer.poll(Duration.ofMillis(100))) {
+          if (Records.isIntact(record.value(), size)) {
+            acknowledged.get(Records.client(record.value())).clear(Records.number(record.value()));
+          }
+        }
+      }
+    }
+    int missing = acknowledged.stream().mapToInt(BitSet::cardinality).sum();
+    return Map.of("acknowledged", total, "missing", missing);
+  }
+}

@@ -1,0 +1,157 @@
+//! Runs each contest under each guard, prints the figures, and fails if one misses its target.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+use enforcer_lab::MB;
+use enforcer_lab::contest::{Arena, Guard, Timing};
+use enforcer_lab::lab::Link;
+use enforcer_user::model::Direction;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask bench")]
+struct Options {
+    /// The contests to run. All, if none is given.
+    contests: Vec<Contest>,
+    /// Use BBR in place of CUBIC.
+    #[arg(long)]
+    bbr: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Contest {
+    Latency,
+    Reservation,
+    Borrowing,
+    Limit,
+    Weight,
+    Integrity,
+}
+
+struct Bench {
+    arena: Arena,
+    misses: u32,
+}
+
+impl Bench {
+    /// Runs a contest under every guard. `judge` sees the results under no guard and under quotas,
+    /// and then one of the enforcer's.
+    fn compare<T>(
+        &mut self,
+        title: &str,
+        direction: Direction,
+        run: impl Fn(&Arena, Guard) -> Result<T>,
+        show: impl Fn(&T) -> String,
+        judge: impl Fn(&T, &T, &T) -> bool,
+    ) -> Result<()> {
+        println!("\n{direction}: {title}");
+        let keys = ["client_id", "topic"]
+            .into_iter()
+            .chain((direction == Direction::Fetch).then_some("group"));
+        let mut results = Vec::new();
+        for guard in [Guard::None, Guard::Quotas].into_iter().chain(keys.map(Guard::Enforcer)) {
+            let (result, faults) = (run(&self.arena, guard)?, self.arena.take_faults());
+            let verdict = match guard {
+                Guard::Enforcer(_)
+                    if judge(&results[0], &results[1], &result) && faults.is_empty() =>
+                {
+                    "ok"
+                }
+                Guard::Enforcer(_) => "MISSED",
+                _ => "",
+            };
+            self.misses += u32::from(verdict == "MISSED");
+            println!(
+                "{}",
+                format!("  {:<24}{:<48}{verdict}", guard.to_string(), show(&result)).trim_end()
+            );
+            faults.iter().for_each(|fault| println!("    {fault}"));
+            results.push(result);
+        }
+        Ok(())
+    }
+
+    fn run(&mut self, contest: Contest, direction: Direction) -> Result<()> {
+        match (contest, direction) {
+            (Contest::Latency, _) => self.compare(
+                "pay's p99 beside a flood (target: a quarter of that under quotas)",
+                direction,
+                |arena, guard| arena.latency(guard, direction),
+                |p99| format!("{:.1} ms", p99 * 1e3),
+                |_, quotas, ours| *ours <= quotas / 4.0,
+            ),
+            (Contest::Reservation, Direction::Produce) => self.compare(
+                "pay starts at 18 MB/s in a flood (target: 95% at once, 99% overall)",
+                direction,
+                Arena::reservation,
+                |[first, all]| {
+                    format!("first second {:.1}%, overall {:.1}%", first * 100.0, all * 100.0)
+                },
+                |_, _, [first, all]| *first >= 0.95 && *all >= 0.99,
+            ),
+            (Contest::Borrowing, _) => self.compare(
+                "etl alone (target: 95% of its rate with no guard)",
+                direction,
+                |arena, guard| arena.borrowing(guard, direction),
+                |rate| format!("{:.2} MB/s", rate / MB),
+                |unguarded, _, ours| *ours >= 0.95 * unguarded,
+            ),
+            (Contest::Limit, _) => self.compare(
+                "etl limited to 10 MB/s (target: mean within 2%, no second above 1.4 times)",
+                direction,
+                |arena, guard| arena.limit(guard, direction),
+                |[mean, worst]| {
+                    format!("mean {:+.1}%, worst second {worst:.2} times", (mean - 1.0) * 100.0)
+                },
+                |_, _, [mean, worst]| (mean - 1.0).abs() <= 0.02 && *worst <= 1.4,
+            ),
+            (Contest::Weight, _) => self.compare(
+                "the spare between etl and pay, weighted 1:3 (target: within 5%)",
+                direction,
+                |arena, guard| arena.weight(guard, direction),
+                |[etl, pay]| {
+                    format!("{:.2} and {:.2} MB/s, 1:{:.2}", etl / MB, pay / MB, pay / etl)
+                },
+                |_, _, [etl, pay]| (pay / etl / 3.0 - 1.0).abs() <= 0.05,
+            ),
+            (Contest::Integrity, Direction::Produce) => self.compare(
+                "both tenants' records, with full retention (target: all read back)",
+                direction,
+                |arena, guard| {
+                    let before = arena.records_read_back();
+                    arena.retained_flood(guard).map(|()| arena.records_read_back() - before)
+                },
+                |records| format!("{records} records checked"),
+                |_, _, records| *records > 0,
+            ),
+            (Contest::Reservation | Contest::Integrity, Direction::Fetch) => Ok(()),
+        }
+    }
+}
+
+fn main() -> Result<ExitCode> {
+    let options = Options::parse();
+    let link = Link { congestion: if options.bbr { "bbr" } else { "cubic" }, ..Link::default() };
+    println!("{link:?}");
+    let mut arena = Arena::new(link, Timing { settle: 4.0, measure: 1.0 })?;
+    arena.fill_backlogs(300.0 * MB)?;
+    // A JVM's first seconds are slow, so run every path once before measuring.
+    arena.latency(Guard::None, Direction::Fetch)?;
+    arena.retained_flood(Guard::None)?;
+    arena.take_faults();
+    arena.timing = Timing { settle: 3.0, measure: 15.0 };
+
+    let mut bench = Bench { arena, misses: 0 };
+    let chosen =
+        if options.contests.is_empty() { Contest::value_variants() } else { &options.contests };
+    for &contest in chosen {
+        Direction::BOTH.into_iter().try_for_each(|direction| bench.run(contest, direction))?;
+    }
+    println!(
+        "\n{} records read back, {} targets missed",
+        bench.arena.records_read_back(),
+        bench.misses
+    );
+    Ok(if bench.misses == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

@@ -1,0 +1,300 @@
+//! Contests between two tenants of a real broker: `pay`, which reserves 20 MB/s, and `etl`, which
+//! reserves nothing and floods.
+
+use std::cell::{Cell, RefCell};
+use std::fmt;
+use std::ops::Range;
+
+use anyhow::Result;
+use enforcer_user::model::Direction;
+
+use crate::MB;
+use crate::broker::Broker;
+use crate::clock::{Seconds, now, pass};
+use crate::enforcer::Enforcer;
+use crate::java::{BULK_RECORD, Job, Jvm, Kind, Work};
+use crate::lab::{Lab, Link};
+
+pub const RESERVATION: f64 = 20.0 * MB;
+/// What is left of the link beside the reservation.
+pub const QUOTA: f64 = 27.0 * MB;
+pub const LIMIT: f64 = 10.0 * MB;
+pub const LIGHT_RATE: f64 = 2.0 * MB;
+pub const HEAVY_RATE: f64 = 18.0 * MB;
+const FLOODERS: u32 = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Guard {
+    None,
+    Quotas,
+    /// With the tenants matched by this key.
+    Enforcer(&'static str),
+}
+
+impl fmt::Display for Guard {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::None => f.write_str("no guard"),
+            Self::Quotas => f.write_str("Kafka's quotas"),
+            Self::Enforcer(key) => write!(f, "enforcer, by {key}"),
+        }
+    }
+}
+
+/// The classes of a contest. `pay` and `etl` add to each one's settings.
+pub fn classes(key: &str, pay: &str, etl: &str) -> String {
+    format!(
+        "\n  - {{ name: pay, match: {{ {key}: \"pay-*\" }}, reservation: 20 MB/s{pay} }}\
+         \n  - {{ name: etl, match: {{ {key}: \"etl-*\" }}{etl} }}"
+    )
+}
+
+/// How long a contest lets its flood settle, and then measures.
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    pub settle: Seconds,
+    pub measure: Seconds,
+}
+
+pub struct Arena {
+    /// Each tenant has a JVM of its own, so that the flood's work is not in pay's latency.
+    pub pay: Jvm,
+    pub etl: Jvm,
+    _broker: Broker,
+    pub lab: Lab,
+    pub timing: Timing,
+    rounds: Cell<u32>,
+    faults: RefCell<Vec<String>>,
+    read_back: Cell<u64>,
+}
+
+impl Arena {
+    pub fn new(link: Link, timing: Timing) -> Result<Self> {
+        let lab = Lab::new(link)?;
+        let (pay, etl) = (Jvm::start(&lab, "pay")?, Jvm::start(&lab, "etl")?);
+        let broker = Broker::start(&lab)?;
+        Ok(Self {
+            pay,
+            etl,
+            _broker: broker,
+            lab,
+            timing,
+            rounds: Cell::new(0),
+            faults: RefCell::default(),
+            read_back: Cell::new(0),
+        })
+    }
+
+    /// Writes the topics that catch-up consumers read, each `bytes` long.
+    pub fn fill_backlogs(&self, bytes: f64) -> Result<()> {
+        for (jvm, topic) in [(&self.etl, "etl-backlog"), (&self.pay, "pay-backlog")] {
+            jvm.create_topic(topic, 1, true)?;
+            let kind = Kind::Bulk(Some(bytes as u32 / BULK_RECORD));
+            jvm.run(&Work { client_id: "filler".into(), topic: topic.into(), clients: 1, kind })?
+                .wait_until_done()?;
+        }
+        Ok(())
+    }
+
+    /// Every client error, retry, reset and lost record since the last call.
+    pub fn take_faults(&self) -> Vec<String> {
+        self.faults.take()
+    }
+
+    pub fn records_read_back(&self) -> u64 {
+        self.read_back.get()
+    }
+
+    /// `pay` and `etl` are as for [`classes`], and `quota` caps etl under Kafka's quotas.
+    pub fn round(&self, guard: Guard, pay: &str, etl: &str, quota: f64) -> Result<Round<'_>> {
+        // New names each round, since a quota remembers its client's past.
+        self.rounds.set(self.rounds.get() + 1);
+        let [pay_name, etl_name] =
+            ["pay", "etl"].map(|tenant| format!("{tenant}-{}", self.rounds.get()));
+        self.pay.create_topic(&pay_name, FLOODERS, true)?;
+        self.etl.create_topic(&etl_name, FLOODERS, false)?;
+        let enforcer = match guard {
+            Guard::None => None,
+            Guard::Quotas => self.etl.set_quota(&etl_name, quota).map(|()| None)?,
+            Guard::Enforcer(key) => Some(Enforcer::start(&self.lab, &classes(key, pay, etl))?),
+        };
+        Ok(Round { arena: self, pay: pay_name, etl: etl_name, enforcer, resets: self.resets()? })
+    }
+
+    fn resets(&self) -> Result<u64> {
+        Ok(self.lab.clients.tcp_counter("EstabResets")?
+            + self.lab.broker.tcp_counter("EstabResets")?)
+    }
+
+    /// pay's p99 beside a flood: to the acknowledgement, or for `Fetch` to a consumer.
+    pub fn latency(&self, guard: Guard, direction: Direction) -> Result<Seconds> {
+        let round = self.round(guard, "", "", QUOTA)?;
+        let mut producer = round.paced(LIGHT_RATE)?;
+        let consume = Work { kind: Kind::Consume(round.pay.clone()), ..round.work(&round.pay, 1) };
+        let mut consumer =
+            (direction == Direction::Fetch).then(|| self.pay.run(&consume)).transpose()?;
+        consumer.as_mut().unwrap_or(&mut producer).wait_for_traffic()?;
+        let mut flood = round.flood(direction)?;
+        let span = self.measure();
+        round.finish(&mut producer, consumer.iter_mut().chain([&mut flood]))?;
+        Ok(consumer.unwrap_or(producer).samples.latency(&span, 0.99))
+    }
+
+    /// How much of its rate a new pay producer gets in a running flood: in its first second, and overall.
+    pub fn reservation(&self, guard: Guard) -> Result<[f64; 2]> {
+        let round = self.round(guard, "", "", QUOTA)?;
+        let mut flood = round.flood(Direction::Produce)?;
+        pass(self.timing.settle);
+        let mut producer = round.paced(HEAVY_RATE)?;
+        pass(self.timing.measure + 0.1);
+        round.finish(&mut producer, [&mut flood])?;
+        let start = producer.started();
+        Ok([1.0, self.timing.measure]
+            .map(|seconds| producer.samples.arrivals(&(start..start + seconds)) / HEAVY_RATE))
+    }
+
+    /// etl's bytes a second when it is alone.
+    pub fn borrowing(&self, guard: Guard, direction: Direction) -> Result<f64> {
+        let round = self.round(guard, "", "", QUOTA)?;
+        let mut flood = round.flood(direction)?;
+        let span = self.measure();
+        round.end([&mut flood])?;
+        Ok(flood.samples.mean(&span))
+    }
+
+    /// etl's mean after its first second, and its worst second, each as a multiple of its limit.
+    pub fn limit(&self, guard: Guard, direction: Direction) -> Result<[f64; 2]> {
+        let round = self.round(guard, "", ", limit: 10 MB/s", LIMIT)?;
+        let mut flood = round.flood(direction)?;
+        let (start, end) = (flood.samples.0[0].at, self.measure().end);
+        round.end([&mut flood])?;
+        Ok([flood.samples.mean(&(start + 1.0..end)), flood.samples.worst_second(&(start..end))]
+            .map(|rate| rate / LIMIT))
+    }
+
+    /// With both flooding and pay weighing three times as much: etl's rate, and pay's above its reservation.
+    pub fn weight(&self, guard: Guard, direction: Direction) -> Result<[f64; 2]> {
+        let round = self.round(guard, ", weight: 3", "", QUOTA)?;
+        let (mut etl, mut pay) =
+            (round.flood(direction)?, round.flood_of(&self.pay, &round.pay, direction)?);
+        let span = self.measure();
+        match direction {
+            Direction::Produce => round.finish(&mut pay, [&mut etl])?,
+            Direction::Fetch => round.end([&mut pay, &mut etl])?,
+        }
+        Ok([etl.samples.mean(&span), pay.samples.mean(&span) - RESERVATION])
+    }
+
+    /// A short flood beside pay, into a topic that keeps everything so that all can be read back.
+    pub fn retained_flood(&self, guard: Guard) -> Result<()> {
+        let round = self.round(guard, "", "", QUOTA)?;
+        let topic = format!("{}-kept", round.etl);
+        self.etl.create_topic(&topic, FLOODERS, true)?;
+        let mut producer = round.paced(HEAVY_RATE)?;
+        let mut flood =
+            self.etl.run(&Work { topic: topic.clone(), ..round.work(&round.etl, FLOODERS) })?;
+        pass(self.timing.settle);
+        round.finish(&mut producer, [&mut flood])?;
+        self.verify(&flood)?;
+        self.etl.delete_topic(&topic)
+    }
+
+    /// Waits out a contest, and gives the span to measure. It runs on a little, for the responses
+    /// that are in transit at the span's end.
+    fn measure(&self) -> Range<Seconds> {
+        let start = now() + self.timing.settle;
+        pass(self.timing.settle + self.timing.measure + 1.5);
+        start..start + self.timing.measure
+    }
+
+    fn verify(&self, producers: &Job) -> Result<()> {
+        let read_back = producers.read_back()?;
+        self.read_back.set(self.read_back.get() + read_back.acknowledged);
+        if read_back.missing > 0 || read_back.acknowledged == 0 {
+            self.faults.borrow_mut().push(format!("{read_back:?}"));
+        }
+        Ok(())
+    }
+}
+
+/// One contest under one guard. `pay` and `etl` name each tenant's client id, topic and groups.
+pub struct Round<'a> {
+    arena: &'a Arena,
+    pub pay: String,
+    pub etl: String,
+    pub enforcer: Option<Enforcer<'a>>,
+    resets: u64,
+}
+
+impl<'a> Round<'a> {
+    fn work(&self, tenant: &str, clients: u32) -> Work {
+        Work { client_id: tenant.into(), topic: tenant.into(), clients, kind: Kind::Bulk(None) }
+    }
+
+    pub fn paced(&self, rate: f64) -> Result<Job<'a>> {
+        self.arena.pay.run(&Work { kind: Kind::Paced(rate), ..self.work(&self.pay, 1) })
+    }
+
+    /// Starts etl's flood, and waits for its first bytes.
+    pub fn flood(&self, direction: Direction) -> Result<Job<'a>> {
+        self.flood_of(&self.arena.etl, &self.etl, direction)
+    }
+
+    fn flood_of(&self, jvm: &'a Jvm, tenant: &str, direction: Direction) -> Result<Job<'a>> {
+        let mut work = self.work(tenant, FLOODERS);
+        if direction == Direction::Fetch {
+            (work.topic, work.kind) =
+                (format!("{}-backlog", &tenant[..3]), Kind::Consume(tenant.into()));
+        }
+        let mut job = jvm.run(&work)?;
+        job.wait_for_traffic()?;
+        Ok(job)
+    }
+
+    /// Collects the jobs' samples and faults, and stops them and the guard.
+    fn stop<'j>(&mut self, jobs: impl IntoIterator<Item = &'j mut Job<'a>>) -> Result<()>
+    where
+        'a: 'j,
+    {
+        let (arena, mut jobs) = (self.arena, Vec::from_iter(jobs));
+        let resets = arena.resets()? - self.resets;
+        arena
+            .faults
+            .borrow_mut()
+            .extend((resets > 0).then(|| format!("{resets} resets in the round of {}", self.pay)));
+        for job in &mut jobs {
+            job.update()?;
+            arena.faults.borrow_mut().extend(job.faults());
+        }
+        jobs.iter().try_for_each(|job| job.stop())?;
+        self.enforcer.take().map_or(Ok(()), Enforcer::stop)
+    }
+
+    fn delete_topics(self) -> Result<()> {
+        self.arena.pay.delete_topic(&self.pay)?;
+        self.arena.etl.delete_topic(&self.etl)
+    }
+
+    pub fn end<'j>(mut self, jobs: impl IntoIterator<Item = &'j mut Job<'a>>) -> Result<()>
+    where
+        'a: 'j,
+    {
+        self.stop(jobs)?;
+        self.delete_topics()
+    }
+
+    /// Ends the round, and reads back all that `pay` had acknowledged.
+    pub fn finish<'j>(
+        mut self,
+        pay: &'j mut Job<'a>,
+        others: impl IntoIterator<Item = &'j mut Job<'a>>,
+    ) -> Result<()>
+    where
+        'a: 'j,
+    {
+        let mut jobs = Vec::from_iter(others);
+        self.stop(jobs.iter_mut().map(|job| &mut **job).chain([&mut *pay]))?;
+        self.arena.verify(pay)?;
+        self.delete_topics()
+    }
+}

@@ -1,0 +1,91 @@
+//! The released binary, run as an operator would run it.
+
+use std::path::PathBuf;
+use std::process::{Command, ExitStatus, Output};
+
+use anyhow::{Context, Result, ensure};
+use enforcer_user::model::{ClassStatus, Snapshot};
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::broker::{LOG_DIR, PORT_V4, PORT_V6};
+use crate::clock::wait_for;
+use crate::lab::Lab;
+use crate::process::Process;
+use crate::setting;
+
+pub struct Enforcer<'a> {
+    lab: &'a Lab,
+    pub process: Process,
+}
+
+pub fn binary() -> Result<String> {
+    setting("LAB_ENFORCER")
+}
+
+/// `kafka-enforcer ARGS` on the broker.
+pub fn command(lab: &Lab, args: &[&str]) -> Result<Command> {
+    let mut command = lab.broker.command(binary()?);
+    command.args(args).arg("--state-dir").arg(lab.path("state"));
+    Ok(command)
+}
+
+/// A whole file for the lab's link and broker, around a list of classes.
+pub fn config(lab: &Lab, classes: &str) -> Result<String> {
+    let (megabits, log_dir) = (lab.link.megabits, lab.path(LOG_DIR));
+    std::fs::create_dir_all(&log_dir)?;
+    Ok(format!(
+        "interface: eth0\ncapacity: {megabits} Mbit/s\nlisteners: [{PORT_V4}, {PORT_V6}]\nlog_dirs: [{}]\nclasses: {classes}\n",
+        log_dir.display()
+    ))
+}
+
+pub fn save(lab: &Lab, config: &str) -> Result<PathBuf> {
+    let file = lab.path("enforcer.yaml");
+    std::fs::write(&file, config)?;
+    Ok(file)
+}
+
+impl<'a> Enforcer<'a> {
+    pub fn start(lab: &'a Lab, classes: &str) -> Result<Self> {
+        Self::with_config(lab, &config(lab, classes)?)
+    }
+
+    pub fn with_config(lab: &'a Lab, config: &str) -> Result<Self> {
+        let mut run = command(lab, &["run"])?;
+        let mut process =
+            Process::spawn(run.arg("--config").arg(save(lab, config)?), lab.path("enforcer.log"))?;
+        wait_for("the enforcer to start", 60.0, || {
+            process.ensure_running()?;
+            Ok(process.log().contains("enforcing"))
+        })?;
+        Ok(Self { lab, process })
+    }
+
+    /// The output of a command that must succeed.
+    pub fn ask(&self, args: &[&str]) -> Result<String> {
+        let Output { status, stdout, stderr } = command(self.lab, args)?.output()?;
+        ensure!(status.success(), "{args:?}: {}", String::from_utf8_lossy(&stderr));
+        Ok(String::from_utf8(stdout)?)
+    }
+
+    pub fn status(&self) -> Result<Snapshot> {
+        Ok(serde_json::from_str(&self.ask(&["status", "--json"])?)?)
+    }
+
+    pub fn class(&self, path: &str) -> Result<ClassStatus> {
+        self.status()?.classes.into_iter().find(|class| class.path == path).context("no such class")
+    }
+
+    /// Sends `signal`, and waits for the end.
+    pub fn end(mut self, signal: Signal) -> Result<ExitStatus> {
+        self.process.ensure_running()?;
+        kill_process(Pid::from_child(&self.process.child), signal)?;
+        Ok(self.process.child.wait()?)
+    }
+
+    pub fn stop(self) -> Result<()> {
+        let status = self.end(Signal::TERM)?;
+        ensure!(status.success(), "the enforcer ended with {status}");
+        Ok(())
+    }
+}

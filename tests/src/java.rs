@@ -1,0 +1,191 @@
+//! Drives `clients/java`: Kafka's own producer, consumer and admin client, in one JVM.
+
+use std::cell::RefCell;
+use std::io::{BufRead, BufReader, Write};
+use std::net::SocketAddr;
+use std::process::{ChildStdout, Stdio};
+
+use anyhow::{Context, Result, anyhow};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::broker::{self, PORT_V4};
+use crate::clock::{Seconds, wait_for};
+use crate::lab::{BROKER_V4, Lab};
+use crate::process::Process;
+use crate::samples::{Sample, Samples};
+use crate::setting;
+
+pub struct Jvm {
+    process: RefCell<(Process, BufReader<ChildStdout>)>,
+    pub bootstrap: SocketAddr,
+}
+
+/// Clients that all do the same.
+#[derive(Clone, Debug)]
+pub struct Work {
+    pub client_id: String,
+    pub topic: String,
+    pub clients: u32,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Debug)]
+pub enum Kind {
+    /// 1 KiB records at this many bytes a second, each sent at once.
+    Paced(f64),
+    /// 10 KiB records in large batches, flat out: for ever, or this many from each client.
+    Bulk(Option<u32>),
+    /// Reads the topic from its start, in groups whose names begin with this.
+    Consume(String),
+}
+
+pub const BULK_RECORD: u32 = 10_240;
+
+impl Jvm {
+    pub fn start(lab: &Lab, name: &str) -> Result<Self> {
+        let class_path = format!("{}:{}", setting("LAB_JAVA_CLIENT")?, setting("LAB_KAFKA")?);
+        let mut command = broker::java(&lab.clients, "768m", &class_path);
+        command.arg("Load").stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut process = Process::spawn(&mut command, lab.path(&format!("{name}.log")))?;
+        let answers = BufReader::new(process.child.stdout.take().context("no pipe")?);
+        Ok(Self {
+            process: RefCell::new((process, answers)),
+            bootstrap: (BROKER_V4, PORT_V4).into(),
+        })
+    }
+
+    fn ask<T: DeserializeOwned>(&self, verb: &str, name: &str, mut command: Value) -> Result<T> {
+        (command["do"], command["name"]) = (verb.into(), name.into());
+        command["settings"]["bootstrap.servers"] = self.bootstrap.to_string().into();
+        let (process, answers) = &mut *self.process.borrow_mut();
+        writeln!(process.child.stdin.as_mut().context("no pipe")?, "{command}")?;
+        let mut line = String::new();
+        answers.read_line(&mut line)?;
+        let answer: Result<T, String> =
+            serde_json::from_str(&line).with_context(|| process.log())?;
+        answer.map_err(|error| anyhow!("{verb} {name}: {error}"))
+    }
+
+    fn tell(&self, verb: &str, name: &str, command: Value) -> Result<()> {
+        self.ask::<bool>(verb, name, command).map(drop)
+    }
+
+    /// Unless `retained`, a topic keeps a few MB, so that a flood does not fill the memory.
+    pub fn create_topic(&self, name: &str, partitions: u32, retained: bool) -> Result<()> {
+        let config = if retained {
+            json!({})
+        } else {
+            json!({ "segment.bytes": 4 << 20, "retention.bytes": 1 })
+        };
+        self.tell("create", name, json!({ "partitions": partitions, "config": config }))
+    }
+
+    pub fn delete_topic(&self, name: &str) -> Result<()> {
+        self.tell("delete", name, json!({}))
+    }
+
+    /// Sets Kafka's own quota, in both directions.
+    pub fn set_quota(&self, client_id: &str, bytes_per_second: f64) -> Result<()> {
+        self.tell("quota", client_id, json!({ "rate": bytes_per_second }))
+    }
+
+    pub fn run(&self, work: &Work) -> Result<Job<'_>> {
+        let (verb, mut command) = match &work.kind {
+            Kind::Paced(rate) => (
+                "produce",
+                json!({ "size": 1024, "rate": *rate as u64, "settings": { "linger.ms": 0 } }),
+            ),
+            Kind::Bulk(records) => {
+                let settings = json!({ "batch.size": 256 << 10, "buffer.memory": 4 << 20 });
+                (
+                    "produce",
+                    json!({ "size": BULK_RECORD, "records": records, "settings": settings }),
+                )
+            }
+            Kind::Consume(group) => ("consume", json!({ "group": group })),
+        };
+        (command["topic"], command["clients"]) = (work.topic.as_str().into(), work.clients.into());
+        command["settings"]["client.id"] = work.client_id.as_str().into();
+        let name = format!("{verb} {} {}", work.client_id, work.topic);
+        self.tell(verb, &name, command)?;
+        Ok(Job { jvm: self, name, samples: Samples::default(), state: State::default() })
+    }
+}
+
+pub struct Job<'a> {
+    jvm: &'a Jvm,
+    name: String,
+    /// As of the last [`Job::update`].
+    pub samples: Samples,
+    state: State,
+}
+
+#[derive(Default, Deserialize)]
+struct State {
+    started: u64,
+    samples: Vec<(u64, u32, u64, i64)>,
+    errors: Vec<String>,
+    retries: u64,
+    disconnects: u64,
+    finished: bool,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct ReadBack {
+    pub acknowledged: u64,
+    pub missing: u64,
+}
+
+impl Job<'_> {
+    pub fn update(&mut self) -> Result<&Samples> {
+        self.state = self.jvm.ask("report", &self.name, json!({}))?;
+        let sample = |(at, client, bytes, latency)| Sample {
+            at: at as f64 / 1e9,
+            client,
+            bytes,
+            latency: latency as f64 / 1e9,
+        };
+        self.samples.0.extend(self.state.samples.drain(..).map(sample));
+        Ok(&self.samples)
+    }
+
+    pub fn started(&self) -> Seconds {
+        self.state.started as f64 / 1e9
+    }
+
+    pub fn wait_for_traffic(&mut self) -> Result<()> {
+        wait_for(&format!("traffic of {}", self.name), 60.0, || Ok(!self.update()?.0.is_empty()))
+    }
+
+    pub fn wait_until_done(&mut self) -> Result<()> {
+        wait_for(&format!("the end of {}", self.name), 180.0, || {
+            self.update()?;
+            Ok(self.state.finished)
+        })
+    }
+
+    /// Errors, retries and lost connections, as of the last [`Job::update`].
+    pub fn faults(&self) -> Vec<String> {
+        let State { errors, retries, disconnects, .. } = &self.state;
+        let counts = [(retries, "retries"), (disconnects, "disconnects")]
+            .into_iter()
+            .filter(|(count, _)| **count > 0);
+        let faults = errors
+            .iter()
+            .take(3)
+            .cloned()
+            .chain(counts.map(|(count, what)| format!("{count} {what}")));
+        faults.map(|fault| format!("{}: {fault}", self.name)).collect()
+    }
+
+    pub fn stop(&self) -> Result<()> {
+        self.jvm.tell("stop", &self.name, json!({}))
+    }
+
+    /// For producers that have stopped.
+    pub fn read_back(&self) -> Result<ReadBack> {
+        self.jvm.ask("verify", &self.name, json!({}))
+    }
+}

@@ -1,0 +1,101 @@
+//! The network: clients ↔ router ↔ broker, where the router's two links are the bottleneck.
+//!
+//! It routes and does not bridge: a bridged packet keeps its sender's socket, which gives
+//! back-pressure that a real network lacks.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
+use rustix::thread::{UnshareFlags, unshare_unsafe};
+
+use crate::namespace::Namespace;
+
+pub const BROKER_V4: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 77, 2, 2));
+pub const BROKER_V6: IpAddr = IpAddr::V6(Ipv6Addr::new(0xfd77, 2, 0, 0, 0, 0, 0, 2));
+/// The lab mounts its own, which no other process sees.
+const SCRATCH: &str = "/dev/shm";
+
+#[derive(Clone, Copy, Debug)]
+pub struct Link {
+    pub megabits: u32,
+    pub queue_bytes: u32,
+    pub congestion: &'static str,
+}
+
+impl Default for Link {
+    fn default() -> Self {
+        Self { megabits: 400, queue_bytes: 2_000_000, congestion: "cubic" }
+    }
+}
+
+/// Belongs to the thread that made it: its files and processes end with that thread.
+pub struct Lab {
+    pub link: Link,
+    pub clients: Namespace,
+    pub router: Namespace,
+    pub broker: Namespace,
+}
+
+impl Lab {
+    pub fn new(link: Link) -> Result<Self> {
+        // SAFETY: the file table stays shared.
+        unsafe { unshare_unsafe(UnshareFlags::NEWNS | UnshareFlags::FS) }
+            .context("the lab needs root")?;
+        mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+        mount("lab", SCRATCH, "tmpfs", MountFlags::empty(), None)?;
+
+        let lab = Self {
+            link,
+            clients: Namespace::new()?,
+            router: Namespace::new()?,
+            broker: Namespace::new()?,
+        };
+        lab.router.enter(|| {
+            std::fs::write("/proc/sys/net/ipv4/ip_forward", "1")?;
+            Ok(std::fs::write("/proc/sys/net/ipv6/conf/all/forwarding", "1")?)
+        })?;
+        lab.connect(&lab.clients, "clients", 1, 2)?;
+        lab.connect(&lab.broker, "broker", 2, 1)?;
+        Ok(lab)
+    }
+
+    /// The host gets `eth0` with 10.77.NET.2 and fd77:NET::2, and a route to the other network only.
+    fn connect(&self, host: &Namespace, port: &str, net: u8, other: u8) -> Result<()> {
+        let Link { megabits, queue_bytes, congestion } = self.link;
+        for namespace in [host, &self.router] {
+            namespace
+                .enter(|| Ok(std::fs::write("/proc/sys/net/ipv6/conf/default/accept_dad", "0")?))?;
+        }
+        self.router.run(&format!(
+            "ip link add name {port} type veth peer name eth0 netns {}",
+            host.path()
+        ))?;
+        for (namespace, device, last) in [(&self.router, port, 1), (host, "eth0", 2)] {
+            namespace.run(&format!("ip address add 10.77.{net}.{last}/24 dev {device}"))?;
+            namespace.run(&format!("ip address add fd77:{net}::{last}/64 dev {device} nodad"))?;
+            namespace.run(&format!("ip link set dev {device} up"))?;
+        }
+        host.run(&format!(
+            "ip route add 10.77.{other}.0/24 via 10.77.{net}.1 congctl {congestion}"
+        ))?;
+        host.run(&format!(
+            "ip route add fd77:{other}::/64 via fd77:{net}::1 congctl {congestion}"
+        ))?;
+        // The bucket takes a whole 64 KiB aggregate, which TBF would otherwise cut up.
+        self.router.run(&format!(
+            "tc qdisc add dev {port} root tbf rate {megabits}mbit burst 100000 limit {queue_bytes}"
+        ))?;
+        Ok(())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        Path::new(SCRATCH).join(name)
+    }
+
+    /// What an operator sees of the broker's interfaces and qdiscs.
+    pub fn broker_state(&self) -> Result<String> {
+        Ok(self.broker.run("ip -details link")? + &self.broker.run("tc qdisc")?)
+    }
+}

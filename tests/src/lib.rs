@@ -1,0 +1,20 @@
+//! Clients, a router and a broker, each in a network namespace with no route out.
+
+pub mod broker;
+pub mod clock;
+pub mod contest;
+pub mod enforcer;
+pub mod java;
+pub mod lab;
+pub mod namespace;
+pub mod process;
+pub mod samples;
+pub mod streams;
+
+pub const MB: f64 = 1e6;
+
+/// A path that `cargo xtask` passes in.
+fn setting(name: &str) -> anyhow::Result<String> {
+    std::env::var(name)
+        .map_err(|_| anyhow::anyhow!("{name} is not set: run this through `cargo xtask`"))
+}

@@ -1,0 +1,52 @@
+//! Builds as the user, and runs the namespace lab as root.
+//!
+//! There is nothing to clean up: the lab's namespaces, files and processes end with its process.
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::shell::{Run, cargo, command, path, sudo, target_dir};
+use crate::{clients, setup};
+
+/// Does the lab's set-up, and gives the words that run a program in it.
+pub fn prepare() -> Result<Vec<String>> {
+    setup::system_packages()?;
+    let kafka = clients::jars("kafka-4.4")?;
+    let settings = [
+        format!("PATH={}", path()),
+        format!("LAB_ENFORCER={}", target_dir()?.join("release/kafka-enforcer").display()),
+        format!("LAB_JAVA_CLIENT={}", clients::java(&kafka)?.display()),
+        format!("LAB_KAFKA={}", kafka.display()),
+    ];
+    Ok(sudo().into_iter().chain(["env"]).map(String::from).chain(settings).collect())
+}
+
+/// Both packages together, so that every task resolves the same features and shares one build.
+fn release(subcommand: &str) -> Command {
+    cargo([
+        subcommand,
+        "--release",
+        "--locked",
+        "--package=enforcer-user",
+        "--package=enforcer-lab",
+    ])
+}
+
+pub fn run(program: &str, arguments: &[String]) -> Result<()> {
+    let runner = prepare()?;
+    release("build").run()?;
+    let program = target_dir()?.join("release").join(program);
+    Err(command(&runner[0], &runner[1..]).arg(program).args(arguments).exec().into())
+}
+
+pub fn test(filter: Option<&str>) -> Result<()> {
+    let runner = format!("target.'cfg(all())'.runner={:?}", prepare()?);
+    release("build").run()?;
+    // One at a time: a lab that shares its cores measures the other lab.
+    release("test")
+        .args(["--config", &runner, "--test=lab", "--", "--test-threads=1"])
+        .args(filter)
+        .run()
+}

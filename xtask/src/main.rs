@@ -1,0 +1,67 @@
+//! `cargo xtask`: every command does the set-up that it needs.
+
+mod clients;
+mod lab;
+mod lint;
+mod setup;
+mod shell;
+#[path = "../../enforcer-user/build/toolchain.rs"]
+mod toolchain;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::shell::{Run, cargo};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Fetch and install all that the other tasks need.
+    Setup,
+    /// Build target/release/kafka-enforcer.
+    Build,
+    /// Flood a real broker, turn the enforcer on, and watch a reserved tenant recover.
+    Demo,
+    /// Run the unit tests, then the tests in network namespaces.
+    Test {
+        /// Run only the tests whose names contain this.
+        filter: Option<String>,
+    },
+    /// Measure the enforcer beside no guard and Kafka's quotas.
+    #[command(disable_help_flag = true)]
+    Bench {
+        /// See `cargo xtask bench --help`.
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Check the format of all code and lint it, with warnings denied.
+    Lint,
+}
+
+fn main() -> ExitCode {
+    match run(Task::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(task: Task) -> Result<()> {
+    std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))?;
+    setup::toolchain()?;
+    match task {
+        Task::Setup => lab::prepare().map(drop),
+        Task::Build => cargo(["build", "--release", "--locked", "--package=enforcer-user"]).run(),
+        Task::Demo => lab::run("demo", &[]),
+        Task::Bench { arguments } => lab::run("bench", &arguments),
+        Task::Lint => lint::all(),
+        Task::Test { filter } => {
+            cargo(["test", "--locked"]).args(&filter).run()?;
+            lab::test(filter.as_deref())
+        }
+    }
+}

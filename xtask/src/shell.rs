@@ -1,0 +1,65 @@
+//! Running other programs.
+
+use std::env;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+pub trait Run {
+    /// Runs to the end, and fails unless the program succeeds.
+    fn run(&mut self) -> Result<()>;
+}
+
+impl Run for Command {
+    fn run(&mut self) -> Result<()> {
+        let program = self.get_program().display().to_string();
+        let status = self.status().with_context(|| format!("cannot run {program}"))?;
+        ensure!(status.success(), "{program} failed ({status})");
+        Ok(())
+    }
+}
+
+pub fn command(program: impl AsRef<OsStr>, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {
+    let mut command = Command::new(program);
+    command.args(args);
+    command
+}
+
+pub fn cargo<const N: usize>(args: [&str; N]) -> Command {
+    command(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()), args)
+}
+
+/// What to put before a command that needs root.
+pub fn sudo() -> Option<&'static str> {
+    (!rustix::process::geteuid().is_root()).then_some("sudo")
+}
+
+/// A user's own PATH often lacks `tc` and its like.
+pub fn path() -> String {
+    env::var("PATH").unwrap_or_default() + ":/usr/sbin:/sbin"
+}
+
+pub fn is_installed(program: &str) -> bool {
+    env::split_paths(&path()).any(|dir| dir.join(program).is_file())
+}
+
+pub fn target_dir() -> Result<PathBuf> {
+    Ok(std::path::absolute(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))?)
+}
+
+/// Fills `dir` with `make`, unless that has already succeeded for the same `recipe`.
+pub fn once(dir: &Path, recipe: &str, what: &str, make: impl FnOnce() -> Result<()>) -> Result<()> {
+    let stamp = dir.join(".made-from");
+    if std::fs::read_to_string(&stamp).is_ok_and(|made_from| made_from == recipe) {
+        return Ok(());
+    }
+    eprintln!("xtask: {what}");
+    if dir.exists() {
+        std::fs::remove_dir_all(dir)?;
+    }
+    std::fs::create_dir_all(dir)?;
+    make().with_context(|| format!("while {what}"))?;
+    Ok(std::fs::write(stamp, recipe)?)
+}
