@@ -4,16 +4,19 @@
 use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::Result;
 use enforcer_user::model::Direction;
 
 use crate::MB;
-use crate::broker::Broker;
-use crate::clock::{Seconds, now, pass};
+use crate::broker::{Broker, PORT_V4, PORT_V6};
+use crate::clock::{Seconds, now, pass, wait_for};
 use crate::enforcer::Enforcer;
 use crate::java::{BULK_RECORD, Job, Jvm, Kind, Work};
 use crate::lab::{Lab, Link};
+use crate::namespace::Namespace;
+use crate::samples::{Sample, Samples};
 
 pub const RESERVATION: f64 = 20.0 * MB;
 /// What is left of the link beside the reservation.
@@ -107,6 +110,11 @@ impl Arena {
 
     /// `pay` and `etl` are as for [`classes`], and `quota` caps etl under Kafka's quotas.
     pub fn round(&self, guard: Guard, pay: &str, etl: &str, quota: f64) -> Result<Round<'_>> {
+        // The broker holds a throttled connection long after its client has gone, then resets it.
+        let open = format!("ss -Htn sport = :{PORT_V4} or sport = :{PORT_V6}");
+        wait_for("the last round's connections to end", 60.0, || {
+            Ok(self.lab.broker.run(&open)?.is_empty())
+        })?;
         // New names each round, since a quota remembers its client's past.
         self.rounds.set(self.rounds.get() + 1);
         let [pay_name, etl_name] =
@@ -122,12 +130,12 @@ impl Arena {
     }
 
     fn resets(&self) -> Result<u64> {
-        Ok(self.lab.clients.tcp_counter("EstabResets")?
-            + self.lab.broker.tcp_counter("EstabResets")?)
+        Ok(self.lab.clients.counter("Tcp", "EstabResets")?
+            + self.lab.broker.counter("Tcp", "EstabResets")?)
     }
 
-    /// pay's p99 beside a flood: to the acknowledgement, or for `Fetch` to a consumer.
-    pub fn latency(&self, guard: Guard, direction: Direction) -> Result<Seconds> {
+    /// pay's latency beside a flood: to the acknowledgement, or for `Fetch` to a consumer.
+    pub fn latency(&self, guard: Guard, direction: Direction, quantile: f64) -> Result<Seconds> {
         let round = self.round(guard, "", "", QUOTA)?;
         let mut producer = round.paced(LIGHT_RATE)?;
         let consume = Work { kind: Kind::Consume(round.pay.clone()), ..round.work(&round.pay, 1) };
@@ -137,7 +145,7 @@ impl Arena {
         let mut flood = round.flood(direction)?;
         let span = self.measure();
         round.finish(&mut producer, consumer.iter_mut().chain([&mut flood]))?;
-        Ok(consumer.unwrap_or(producer).samples.latency(&span, 0.99))
+        Ok(consumer.unwrap_or(producer).samples.latency(&span, quantile))
     }
 
     /// How much of its rate a new pay producer gets in a running flood: in its first second, and overall.
@@ -162,14 +170,27 @@ impl Arena {
         Ok(flood.samples.mean(&span))
     }
 
-    /// etl's mean after its first second, and its worst second, each as a multiple of its limit.
-    pub fn limit(&self, guard: Guard, direction: Direction) -> Result<[f64; 2]> {
+    /// How etl keeps to a limit.
+    pub fn limit(&self, guard: Guard, direction: Direction) -> Result<Limited> {
         let round = self.round(guard, "", ", limit: 10 MB/s", LIMIT)?;
-        let mut flood = round.flood(direction)?;
-        let (start, end) = (flood.samples.0[0].at, self.measure().end);
+        let (clients, done) = (&self.lab.clients, AtomicBool::new(false));
+        let (flood, received) = std::thread::scope(|scope| {
+            let received = scope.spawn(|| record_receipts(clients, &done));
+            let flood = round.flood(direction).map(|flood| (flood, self.measure().end));
+            done.store(true, Relaxed);
+            (flood, received.join().expect("it does not panic"))
+        });
+        let ((mut flood, end), received) = (flood?, received?);
         round.end([&mut flood])?;
-        Ok([flood.samples.mean(&(start + 1.0..end)), flood.samples.worst_second(&(start..end))]
-            .map(|rate| rate / LIMIT))
+        let start = flood.samples.0[0].at;
+        // A consumer hands its records over only once a whole response is in, and drops the part
+        // of a batch that ends it. What it receives is therefore counted below it.
+        let bytes = if direction == Direction::Produce { &flood.samples } else { &received };
+        Ok(Limited {
+            mean: bytes.mean(&(start + 1.0..end)) / LIMIT,
+            worst_second: bytes.worst_second(&(0.0..end)) / LIMIT,
+            worst_second_of_records: flood.samples.worst_second(&(0.0..end)) / LIMIT,
+        })
     }
 
     /// With both flooding and pay weighing three times as much: etl's rate, and pay's above its reservation.
@@ -215,6 +236,35 @@ impl Arena {
         }
         Ok(())
     }
+}
+
+/// Multiples of the limit: of records acknowledged to producers, or of bytes that consumers receive.
+pub struct Limited {
+    /// After the first second.
+    pub mean: f64,
+    pub worst_second: f64,
+    /// As the application sees them.
+    pub worst_second_of_records: f64,
+}
+
+/// Samples the TCP payload that arrives in `namespace` over IPv4, until `done`.
+fn record_receipts(namespace: &Namespace, done: &AtomicBool) -> Result<Samples> {
+    const HEADERS: u64 = 52;
+    let total = || {
+        anyhow::Ok(
+            namespace
+                .counter("IpExt", "InOctets")?
+                .saturating_sub(HEADERS * namespace.counter("Ip", "InReceives")?),
+        )
+    };
+    let (mut samples, mut before) = (Samples::default(), total()?);
+    while !done.load(Relaxed) {
+        pass(0.02);
+        let bytes = total()?.saturating_sub(before);
+        samples.0.push(Sample { at: now(), client: 0, bytes, latency: 0.0 });
+        before += bytes;
+    }
+    Ok(samples)
 }
 
 /// One contest under one guard. `pay` and `etl` name each tenant's client id, topic and groups.

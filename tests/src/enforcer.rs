@@ -51,9 +51,12 @@ impl<'a> Enforcer<'a> {
     }
 
     pub fn with_config(lab: &'a Lab, config: &str) -> Result<Self> {
-        let mut run = command(lab, &["run"])?;
-        let mut process =
-            Process::spawn(run.arg("--config").arg(save(lab, config)?), lab.path("enforcer.log"))?;
+        Self::watch(lab, command(lab, &["run"])?.arg("--config").arg(save(lab, config)?))
+    }
+
+    /// Starts `run`, and waits until it enforces.
+    pub fn watch(lab: &'a Lab, run: &mut Command) -> Result<Self> {
+        let mut process = Process::spawn(run, lab.path("enforcer.log"))?;
         wait_for("the enforcer to start", 60.0, || {
             process.ensure_running()?;
             Ok(process.log().contains("enforcing"))

@@ -64,12 +64,15 @@ impl Namespace {
         })
     }
 
-    /// One of the kernel's TCP counters, such as `RetransSegs`.
-    pub fn tcp_counter(&self, name: &str) -> Result<u64> {
-        let table = self.enter(|| Ok(std::fs::read_to_string("/proc/thread-self/net/snmp")?))?;
-        let mut rows =
-            table.lines().filter(|line| line.starts_with("Tcp:")).map(str::split_whitespace);
-        let (names, values) = rows.next().zip(rows.next()).context("no TCP counters")?;
+    /// One of the kernel's network counters, such as `Tcp` and `RetransSegs`.
+    pub fn counter(&self, group: &str, name: &str) -> Result<u64> {
+        let read = |file| std::fs::read_to_string(format!("/proc/thread-self/net/{file}"));
+        let table = self.enter(|| Ok(read("snmp")? + &read("netstat")?))?;
+        let mut rows = table
+            .lines()
+            .filter_map(|line| line.strip_prefix(group)?.strip_prefix(':'))
+            .map(str::split_whitespace);
+        let (names, values) = rows.next().zip(rows.next()).context("no such counters")?;
         Ok(names
             .zip(values)
             .find(|(found, _)| *found == name)

@@ -34,9 +34,12 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
+        let has_failed = self.child.try_wait().is_ok_and(|ended| {
+            ended.is_some_and(|status| status.code().is_some_and(|code| code != 0))
+        });
         let _ = self.child.kill();
         let _ = self.child.wait();
-        if std::thread::panicking() {
+        if has_failed || std::thread::panicking() {
             let log = self.log();
             let lines: Vec<_> = log.lines().collect();
             eprintln!(

@@ -12,6 +12,9 @@ use crate::packet::{Segment, Seq};
 const MAX_STEPS: u32 = 32_768;
 /// Far above Kafka's default of 100 MiB, and well inside half the sequence space.
 const MAX_FRAME: u32 = 1 << 30;
+/// How far a request's correlation id can be ahead of the latest response's. Java counts across
+/// all brokers.
+const MAX_IN_FLIGHT: u32 = 1 << 16;
 /// With `acks=0` nothing is ever answered, so this many frames in a row confirm a guess too.
 const FRAMES_TO_CONFIRM: u32 = 3;
 
@@ -105,20 +108,25 @@ impl<'a, H: Host, const INCOMING: bool> Reader<'a, H, INCOMING> {
         self.start_hunt()
     }
 
-    /// Holds a guessed boundary against the broker's answers, which come in order.
+    /// Holds a boundary that was not reached from the handshake against the broker's latest answer.
+    /// Records can imitate requests, but the broker answers only real ones, and in order.
     #[inline(always)]
     fn check_guess(&mut self) {
-        let Conversation { requests, responses, .. } = self.talk;
-        let is_guess = requests.footing != Footing::HUNTING && requests.footing != Footing::SURE;
-        if !is_guess || requests.guessed_frames == 0 || responses.turns == 0 {
+        let Conversation { requests, responses, unbroken, .. } = self.talk;
+        if *unbroken != 0 || requests.checked_turn == responses.turns {
             return;
         }
-        let answered = Seq(responses.correlation);
-        if Seq(requests.correlation).before(answered) {
+        requests.checked_turn = responses.turns;
+        if requests.footing == Footing::HUNTING || requests.guessed_frames == 0 {
+            return;
+        }
+        let unanswered = requests.correlation.wrapping_sub(responses.correlation);
+        if unanswered > MAX_IN_FLIGHT {
+            requests.disproved += 1;
             self.lose_boundary();
-        } else if !answered.before(Seq(requests.guessed_correlation)) {
-            requests.footing = Footing::SURE;
-            requests.may_resume = 0;
+        } else if !Seq(responses.correlation).before(Seq(requests.guessed_correlation)) {
+            requests.confirm();
+            requests.disproved = 0;
         }
     }
 
@@ -128,7 +136,13 @@ impl<'a, H: Host, const INCOMING: bool> Reader<'a, H, INCOMING> {
             self.host.trouble(Trouble::LostBoundary);
         }
         self.talk.unbroken = 0;
+        let guessed_at = self.stream().guessed_at;
+        let is_fresh_guess = self.stream().footing != Footing::SURE && self.covers(guessed_at);
         let stream = self.stream();
+        if is_fresh_guess {
+            // The real header may overlap the false one.
+            stream.want = guessed_at.plus(1);
+        }
         stream.footing = Footing::HUNTING;
         stream.frame_bytes = 0;
     }
@@ -184,9 +198,9 @@ impl<'a, H: Host, const INCOMING: bool> Reader<'a, H, INCOMING> {
                 stream.guessed_frames = 0;
             }
             stream.guessed_frames += 1;
-            if stream.guessed_frames > FRAMES_TO_CONFIRM {
-                stream.footing = Footing::SURE;
-                stream.may_resume = 0;
+            let is_unanswerable = !INCOMING || (stream.unanswered != 0 && stream.disproved == 0);
+            if is_unanswerable && stream.guessed_frames > FRAMES_TO_CONFIRM {
+                stream.confirm();
             }
         }
         stream.correlation = header.correlation;
@@ -198,7 +212,8 @@ impl<'a, H: Host, const INCOMING: bool> Reader<'a, H, INCOMING> {
     fn begin_request(&mut self, header: Header, turn: u32) -> u16 {
         let entry = program::entry(header.key, header.version);
         if entry.request == 0 {
-            if program::entry(header.key, 0).request != 0 {
+            if program::entry(header.key, 0).request != 0 && self.stream().footing == Footing::SURE
+            {
                 self.host.trouble(Trouble::UnknownVersion);
                 // If this is a Produce, whether it will be answered is not known.
                 self.talk.unbroken = 0;

@@ -7,6 +7,7 @@
 use super::Host;
 use super::frames::Reader;
 use super::state::Footing;
+use crate::arch::masked;
 
 /// Bytes searched in one turn. They are held on the stack, since they may be records.
 const CHUNK: u32 = 128;
@@ -32,7 +33,7 @@ impl<H: Host, const INCOMING: bool> Reader<'_, H, INCOMING> {
             }
         }
         self.stream().want = segment.seq;
-        INCOMING && segment.len >= CHUNK
+        INCOMING
     }
 
     #[inline(always)]
@@ -48,11 +49,14 @@ impl<H: Host, const INCOMING: bool> Reader<'_, H, INCOMING> {
         let from = self.stream().want;
         let skipped = from.since(segment.seq);
         let mut words = [0u64; CHUNK as usize / 8];
-        if !INCOMING
-            || skipped > segment.len
-            || segment.len - skipped < CHUNK
-            || !self.host.may_search(&mut self.talk.search_budget, CHUNK)
-            || !self.host.load(segment.offset + skipped, &mut words)
+        if !INCOMING || skipped >= segment.len || segment.len - skipped < Self::HEADER_BYTES {
+            return false;
+        }
+        let len = masked::<{ CHUNK as usize }>((segment.len - skipped).min(CHUNK) - 1) + 1;
+        if !self.host.may_search(&mut self.talk.search_budget, CHUNK)
+            || !self
+                .host
+                .read(segment.offset + skipped, &mut bytemuck::bytes_of_mut(&mut words)[..len])
         {
             return false;
         }

@@ -56,8 +56,15 @@ pub(super) struct Stream {
     pub turns: u32,
     /// The correlation id of the first frame since the boundary was guessed.
     pub guessed_correlation: u32,
-    /// Frames since then.
+    /// Frames since then, and where the first one started.
     pub guessed_frames: u32,
+    pub guessed_at: Seq,
+    /// The latest Produce expects no response.
+    pub unanswered: u32,
+    /// The response that the guess was last held against, by its turn.
+    pub checked_turn: u32,
+    /// Guesses that the broker's answers have disproved.
+    pub disproved: u32,
     /// While `may_resume`, a boundary that was sure when its bytes went missing.
     pub resume_at: Seq,
     pub may_resume: u32,
@@ -113,8 +120,16 @@ impl Stream {
     pub fn start_at(&mut self, boundary: Seq, footing: Footing) {
         self.footing = footing;
         self.guessed_frames = 0;
+        self.guessed_at = boundary;
+        self.unanswered = 0;
         self.frame_end = boundary;
         self.end_frame();
+    }
+
+    #[inline(always)]
+    pub fn confirm(&mut self) {
+        self.footing = Footing::SURE;
+        self.may_resume = 0;
     }
 
     /// Skips what is left of the frame.

@@ -9,6 +9,8 @@ use crate::maps::{Activity, NAME_BYTES, Name, NameHash, Sighting, Topic};
 
 /// Kafka reads at most this many bytes of a 32-bit varint, padded or not.
 const VARINT_BYTES: u32 = 5;
+/// The layouts of Produce and Fetch leave only a few short fields unread.
+const MAX_UNREAD_GUESS: u32 = 64;
 
 /// How far reading an operand got.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -123,7 +125,12 @@ impl<H: Host, const INCOMING: bool> Reader<'_, H, INCOMING> {
         let mut next = stream.at + 1;
         let mut skip = 0;
         match op.act {
-            Act::End => return stream.end_frame(),
+            Act::End => {
+                // Stray bytes can pass for an empty request whose size would skip megabytes.
+                let unread = stream.frame_end.since(stream.want);
+                let is_doubtful = stream.footing == Footing::GUESSED && unread > MAX_UNREAD_GUESS;
+                return if is_doubtful { self.lose_boundary() } else { stream.end_frame() };
+            }
             Act::Ignore => {}
             Act::Header => {
                 let [low, high] = bytemuck::cast::<_, [[u32; 2]; 2]>([
@@ -171,6 +178,11 @@ impl<H: Host, const INCOMING: bool> Reader<'_, H, INCOMING> {
                 }
             }
             Act::Acks => {
+                stream.unanswered = u32::from(value == 0);
+                if stream.footing == Footing::ALIGNED {
+                    // Records can imitate any request, but only a producer sends records.
+                    stream.footing = Footing::GUESSED;
+                }
                 if value == 0 {
                     stream.turns = stream.turns.wrapping_sub(1);
                 } else if length > 1 && stream.footing != Footing::SURE {

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::groups::{self, Client, Verdict};
+use super::groups::{self, Client};
 use super::mix::{Mix, Recent};
 use super::rules;
 use super::topics::{Learnt, Topics};
@@ -27,7 +27,8 @@ type ClientKey = (IpAddr, Name);
 struct Connection {
     endpoints: Endpoints,
     client_id: Option<Name>,
-    group: Option<Name>,
+    /// Several, if they cannot be told apart.
+    groups: Vec<Name>,
     closed: bool,
     last_seen: Instant,
     topics: HashMap<(Direction, TopicRef), TopicUse>,
@@ -51,10 +52,14 @@ impl Connection {
             source: self.endpoints.peer.ip(),
             listener: self.endpoints.local.port(),
             client_id: self.client_id.as_ref(),
-            group: self.group.as_ref(),
+            group: None,
             topic,
         };
-        rules::classify(policy, &facts)
+        // Groups that cannot be told apart count only if they all lead to one class.
+        let class_in = |group| rules::classify(policy, &Facts { group, ..facts });
+        let mut classes = self.groups.iter().map(Some).map(class_in);
+        let agreed = classes.next().filter(|first| classes.all(|class| class == *first));
+        agreed.unwrap_or_else(|| class_in(None))
     }
 }
 
@@ -140,7 +145,7 @@ impl Connections {
         let connection = Connection {
             endpoints,
             client_id: None,
-            group: None,
+            groups: Vec::new(),
             closed: false,
             last_seen: now,
             topics: HashMap::new(),
@@ -156,7 +161,7 @@ impl Connections {
         let before = connection.client_key();
         (connection.last_seen, connection.closed) = (now, closed);
         if client_id.is_some() && client_id != connection.client_id {
-            (connection.client_id, connection.group) = (client_id, None);
+            (connection.client_id, connection.groups) = (client_id, Vec::new());
             self.to_rematch.insert(id);
         }
         let after = connection.client_key();
@@ -229,14 +234,13 @@ impl Connections {
             .filter(|key| key.0 == Direction::Fetch)
             .map(|key| &key.1)
             .collect();
-        let group = match self.clients[&key].group_of(id, &fetched, &self.topics) {
-            Verdict::One(group) => Some(group),
-            Verdict::Ambiguous => None,
-            // A group outlasts a reconnection to its coordinator.
-            Verdict::Unknown => connection.group.clone().or_else(|| groups::named_in(&key.1)),
-        };
-        if group != connection.group {
-            connection.group = group;
+        let mut groups = self.clients[&key].groups_of(id, &fetched, &self.topics);
+        if groups.is_empty() && connection.groups.is_empty() {
+            groups.extend(groups::named_in(&key.1));
+        }
+        // A group outlasts a reconnection to its coordinator.
+        if !groups.is_empty() && groups != connection.groups {
+            connection.groups = groups;
             self.to_rematch.insert(id);
         }
     }

@@ -25,13 +25,6 @@ struct Membership {
     topics: HashSet<TopicRef>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub enum Verdict {
-    Unknown,
-    One(Name),
-    Ambiguous,
-}
-
 impl Client {
     /// True if this is news.
     pub fn note(&mut self, connection: ConnectionId, group: Name, topic: Option<TopicRef>) -> bool {
@@ -55,13 +48,13 @@ impl Client {
         self.groups.len() < before
     }
 
-    /// The group of `connection`, which fetches the topics `fetched`.
-    pub fn group_of(
+    /// The groups that `connection`, which fetches the topics `fetched`, may belong to.
+    pub fn groups_of(
         &self,
         connection: ConnectionId,
         fetched: &[&TopicRef],
         topics: &Topics,
-    ) -> Verdict {
+    ) -> Vec<Name> {
         let names: HashSet<_> = fetched.iter().filter_map(|topic| topics.name(topic)).collect();
         let may_fetch = |membership: &Membership| {
             let overlaps = |topic| topics.name(topic).is_none_or(|name| names.contains(name));
@@ -70,18 +63,12 @@ impl Client {
                     || membership.topics.is_empty()
                     || membership.topics.iter().any(overlaps))
         };
-        let matching = |test: &dyn Fn(&Membership) -> bool| {
-            let mut found = self.groups.iter().filter(|(_, membership)| test(membership));
-            match (found.next(), found.next()) {
-                (None, _) => Verdict::Unknown,
-                (Some((group, _)), None) => Verdict::One(group.clone()),
-                (Some(_), Some(_)) => Verdict::Ambiguous,
-            }
+        let matching = |test: &dyn Fn(&Membership) -> bool| -> Vec<Name> {
+            let found = self.groups.iter().filter(|(_, membership)| test(membership));
+            found.map(|(group, _)| group.clone()).collect()
         };
-        match matching(&|membership| membership.seen_on.contains(&connection)) {
-            Verdict::One(group) => Verdict::One(group),
-            _ => matching(&may_fetch),
-        }
+        let own = matching(&|membership| membership.seen_on.contains(&connection));
+        if own.len() == 1 { own } else { matching(&may_fetch) }
     }
 }
 

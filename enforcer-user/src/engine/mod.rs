@@ -61,7 +61,7 @@ impl Engine {
     ) -> Vec<Change> {
         let usage = &mut self.usage[direction];
         usage.record(now, readings);
-        self.tuners[direction].retune(&self.policy, |id| usage.demand(id))
+        self.tuners[direction].retune(&self.policy, usage)
     }
 
     /// Lets go of what has ended or has long been idle.

@@ -18,6 +18,9 @@ const MIN_QUEUE: Bytes = Bytes(1 << 20);
 const QUEUE_BUDGET: Bytes = Bytes(512 << 20);
 /// The part of the link that all classes without a reservation may use for small frames.
 const TRICKLE_PER_MILLE: u64 = 5;
+/// One part in this many of a reservation is open to small frames that skip the queue. What they
+/// leave, the class's node lends to its borrowing leaf; lending all that way would skew its turns.
+const GREEN_PART: u64 = 8;
 
 fn allowance(rate: Rate, time: Duration) -> Allowance {
     Allowance { rate, burst: rate.during(time).max(Bytes(SEGMENT_PAYLOAD)) }
@@ -25,7 +28,7 @@ fn allowance(rate: Rate, time: Duration) -> Allowance {
 
 pub fn shape(policy: &Policy, direction: Direction) -> Shape {
     let link = policy.capacity[direction].shaped();
-    let quanta = quanta::initial(policy, direction);
+    let turns = quanta::initial(policy, direction);
     let mut leaves_below = vec![0; policy.classes.len()];
     for id in policy.leaves().flat_map(|leaf| policy.lineage(leaf)) {
         leaves_below[id.index()] += 1;
@@ -43,10 +46,13 @@ pub fn shape(policy: &Policy, direction: Direction) -> Shape {
                     .scaled(1, 4 * leaves_below[above.index()])
             })
             .fold(link.scaled(TRICKLE_PER_MILLE, 1000 * leaves), Rate::min);
+        let reservation = policy[id].reservation[direction];
+        let for_green = reservation.scaled(1, GREEN_PART);
         Lanes {
-            green: allowance(framed(policy[id].reservation[direction].max(trickle)), BURST),
+            green: allowance(framed(for_green.max(trickle)), BURST),
+            assured: allowance(framed(reservation - for_green), BURST),
             queue: ceiling.during(QUEUE_TIME).max(MIN_QUEUE).min(Bytes(QUEUE_BUDGET.0 / leaves)),
-            quantum: quanta[id.index()],
+            turn: turns[id.index()],
             urgent: id == ClassId::CONTROL,
         }
     };

@@ -50,26 +50,51 @@ fn shares_follow_the_model() {
     }
 }
 
-#[test]
-fn quanta_keep_a_parents_weight_however_many_of_its_children_are_busy() {
-    let policy = policy(&TENANTS.replace(", limit: 30 MB/s", ""));
-    for (busy, expected) in [
-        (&["etl", "pay/b"][..], &[1.0, 4.0][..]),
-        (&["etl", "pay/a", "pay/b", "pay/default"], &[1.0, 1.0, 2.0, 1.0]),
-    ] {
-        let busy: Vec<_> = busy.iter().map(|path| id(&policy, path)).collect();
-        let mut quanta = quanta::initial(&policy, Direction::Fetch);
-        let demand = |id| if busy.contains(&id) { Rate::UNLIMITED } else { Rate::ZERO };
-        for change in Tuner::new(&policy, Direction::Fetch).retune(&policy, demand) {
-            let Change::Quantum(_, id, quantum) = change else { panic!("{change:?}") };
-            quanta[id.index()] = quantum;
+/// Each busy class's turn after a second in which it sends the given MB/s, and has a queue.
+fn turns_after(policy: Policy, busy: &[(&str, f64)]) -> Vec<(f64, Option<Rate>)> {
+    let busy: Vec<_> = busy.iter().map(|(path, rate)| (id(&policy, path).index(), rate)).collect();
+    let (mut turns, start) = (quanta::initial(&policy, Direction::Fetch), Instant::now());
+    let mut engine = Engine::new(Arc::new(policy));
+    for tick in 0..10 {
+        let mut readings = vec![Reading::default(); turns.len()];
+        for &(index, rate) in &busy {
+            let sent = framed(Rate((rate * 1e5) as u64 * tick)).0;
+            readings[index] =
+                Reading { sent: Bytes(sent), backlog: Bytes(1), ..Reading::default() };
         }
-        let ratios: Vec<_> = busy
-            .iter()
-            .map(|id| quanta[id.index()].0 as f64 / quanta::MIN_QUANTUM.0 as f64)
-            .collect();
-        assert_eq!(ratios, expected);
+        for change in
+            engine.measure(start + Duration::from_millis(100 * tick), Direction::Fetch, readings)
+        {
+            let Change::Turn(_, id, turn) = change else { panic!("{change:?}") };
+            turns[id.index()] = turn;
+        }
     }
+    let rounded = |turn: Turn| {
+        ((turn.quantum.0 as f64 / quanta::MIN_QUANTUM * 10.0).round() / 10.0, turn.ceiling)
+    };
+    busy.iter().map(|(index, _)| rounded(turns[*index])).collect()
+}
+
+#[test]
+fn turns_keep_a_parents_weight_however_many_of_its_children_are_busy() {
+    let quanta =
+        |busy| Vec::from_iter(turns_after(policy(TENANTS), busy).into_iter().map(|turn| turn.0));
+    assert_eq!(quanta(&[("etl", 11.8), ("pay/b", 87.2)]), [1.0, 4.0]);
+    assert_eq!(
+        quanta(&[("etl", 11.8), ("pay/a", 29.3), ("pay/b", 38.6), ("pay/default", 19.3)]),
+        [1.0, 1.0, 2.0, 1.0]
+    );
+    assert!(
+        quanta(&[("etl", 14.0), ("pay/b", 85.0)])[1] > 5.0,
+        "a class that falls behind gets longer turns"
+    );
+}
+
+#[test]
+fn a_class_too_light_for_quanta_gets_a_ceiling() {
+    let policy = policy("[{ name: heavy, match: { topic: t }, weight: 989 }]");
+    let turns = turns_after(policy, &[("heavy", 98.9), ("default", 0.1)]);
+    assert_eq!(turns, [(28.8, None), (1.0, Some(framed(Rate(100_000))))]);
 }
 
 /// YAML for a level whose reservations fit in `budget` kB/s.
@@ -254,7 +279,7 @@ fn a_topic_id_counts_from_when_its_name_is_known() {
 #[test]
 fn fetches_join_their_group_by_address_client_id_and_topic() {
     let mut bench =
-        Bench::new("[{ name: g, match: { group: g } }, { name: h, match: { group: h } }]");
+        Bench::new("[{ name: g, match: { group: g } }, { name: h, match: { group: 'h*' } }]");
     (1..=6).for_each(|id| bench.open(id, "rdkafka"));
     bench.connection(7, "10.2.2.2", "rdkafka", false);
     bench.open(8, "consumer-h-12");
@@ -273,6 +298,8 @@ fn fetches_join_their_group_by_address_client_id_and_topic() {
         ["g", "h", "g", "h", "default", "default", "h"]
     );
 
+    bench.group(6, "h2", "u");
+    assert_eq!(bench.class(4), "h", "either group leads to the same class");
     bench.group(6, "h", "t");
     assert_eq!(bench.class(3), "default", "two groups that cannot be told apart are not guessed");
     bench.connection(1, "10.1.1.1", "rdkafka", true);

@@ -41,9 +41,17 @@ impl Usage {
         if queued.count() * 2 > RECENT { Rate::UNLIMITED } else { self.rate(id, RECENT) }
     }
 
+    /// What left the class between the last two readings, and the time between them.
+    pub fn last_sent(&self, id: ClassId) -> (Bytes, Duration) {
+        let (Some((now, new)), Some((then, old))) = (self.0.front(), self.0.get(1)) else {
+            return Default::default();
+        };
+        (Bytes(new[id.index()].sent.0.saturating_sub(old[id.index()].sent.0)), *now - *then)
+    }
+
     pub fn add_to(&self, id: ClassId, traffic: &mut Traffic) {
         let Some((_, readings)) = self.0.front() else { return };
-        let Reading { bytes, backlog, drops } = readings[id.index()];
+        let Reading { bytes, backlog, drops, .. } = readings[id.index()];
         traffic.rate = traffic.rate + self.rate(id, usize::MAX);
         traffic.bytes.green.0 += bytes.green.0;
         traffic.bytes.yellow.0 += bytes.yellow.0;

@@ -13,7 +13,7 @@ use rtnetlink::packet_route::RouteNetlinkMessage::{
 use rtnetlink::packet_route::tc::{TcAttribute, TcHandle, TcMessage, TcOption, TcStats2};
 
 use super::netlink::{IfIndex, Netlink};
-use crate::model::{Allowance, Bytes, ClassId, Lanes, Rate, Reading, Shape};
+use crate::model::{Allowance, Bytes, ClassId, Lanes, Rate, Reading, Shape, Turn};
 
 /// "KE". A root qdisc with this handle is ours.
 const MAJOR: u16 = 0x4b45;
@@ -85,12 +85,18 @@ impl HtbClass {
         Self { handle, parent, assured, ceiling, quantum: Bytes(1 << 16), prio: 0 }
     }
 
-    /// Has no rate of its own: it draws on its node's reservation first, then on the ancestors'.
     fn borrowing(shape: &Shape, class: ClassId, lanes: Lanes) -> Self {
-        let (leaf, node) = (handle(class, Part::Borrowing), handle(class, Part::Node));
-        let plain =
-            Self::plain(leaf, node, Allowance::default(), shape.classes[class.index()].ceiling);
-        Self { quantum: lanes.quantum, prio: u32::from(!lanes.urgent), ..plain }
+        let mut ceiling = shape.classes[class.index()].ceiling;
+        if let Some(rate) = lanes.turn.ceiling.filter(|rate| *rate < ceiling.rate) {
+            ceiling = Allowance { rate, burst: ceiling.burst.min(Bytes(rate.0 / 10)) };
+        }
+        let plain = Self::plain(
+            handle(class, Part::Borrowing),
+            handle(class, Part::Node),
+            lanes.assured,
+            ceiling,
+        );
+        Self { quantum: lanes.turn.quantum, prio: u32::from(!lanes.urgent), ..plain }
     }
 
     async fn put(&self, netlink: &Netlink, device: IfIndex, flags: u16) -> Result<()> {
@@ -197,18 +203,18 @@ pub async fn build(netlink: &Netlink, device: IfIndex, shape: &Shape) -> Result<
     Ok(())
 }
 
-pub async fn set_quantum(
+pub async fn set_turn(
     netlink: &Netlink,
     device: IfIndex,
     shape: &Shape,
     class: ClassId,
-    quantum: Bytes,
+    turn: Turn,
 ) -> Result<()> {
-    let lanes = shape.classes[class.index()].lanes.context("only a leaf has a quantum")?;
-    HtbClass::borrowing(shape, class, Lanes { quantum, ..lanes }).put(netlink, device, 0).await
+    let lanes = shape.classes[class.index()].lanes.context("only a leaf has turns")?;
+    HtbClass::borrowing(shape, class, Lanes { turn, ..lanes }).put(netlink, device, 0).await
 }
 
-/// Adds each class's backlog and drops to its reading.
+/// Adds what HTB counts of each class to its reading.
 pub async fn read_queues(
     netlink: &Netlink,
     device: IfIndex,
@@ -225,9 +231,15 @@ pub async fn read_queues(
         for attribute in attributes {
             let TcAttribute::Stats2(stats) = attribute else { continue };
             for stat in stats {
-                if let TcStats2::Queue(queue) = stat {
-                    reading.backlog.0 += u64::from(queue.backlog);
-                    reading.drops += u64::from(queue.drops);
+                match stat {
+                    TcStats2::Queue(queue) => {
+                        reading.backlog.0 += u64::from(queue.backlog);
+                        reading.drops += u64::from(queue.drops);
+                    }
+                    TcStats2::Basic(basic) if header.handle.minor % 4 == Part::Node as u16 => {
+                        reading.sent.0 = basic.bytes
+                    }
+                    _ => {}
                 }
             }
         }

@@ -96,13 +96,13 @@ impl Datapath {
             Change::Assign(connection, class) => self.maps.assign(connection, class),
             Change::Unassign(connection) => self.maps.unassign(connection),
             Change::Forget(endpoints) => self.maps.forget(&endpoints),
-            Change::Quantum(direction, class, quantum) => {
-                htb::set_quantum(
+            Change::Turn(direction, class, turn) => {
+                htb::set_turn(
                     &self.netlink,
                     self.devices[direction],
                     &self.shapes[direction],
                     class,
-                    quantum,
+                    turn,
                 )
                 .await
             }

@@ -36,9 +36,19 @@ pub struct Lanes {
     pub green: Allowance,
     /// The most that may wait in the borrowing leaf.
     pub queue: Bytes,
-    pub quantum: Bytes,
+    /// The part of the reservation that is the borrowing leaf's own.
+    pub assured: Allowance,
+    pub turn: Turn,
     /// Borrows ahead of all other classes.
     pub urgent: bool,
+}
+
+/// A borrowing leaf's claim on spare bandwidth.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Turn {
+    pub quantum: Bytes,
+    /// Holds back a class for which even the least quantum is too much.
+    pub ceiling: Option<Rate>,
 }
 
 /// One change to a running tree.
@@ -49,13 +59,15 @@ pub enum Change {
     Unassign(ConnectionId),
     /// Drops the kernel's state for a connection that has ended.
     Forget(Endpoints),
-    Quantum(Direction, ClassId, Bytes),
+    Turn(Direction, ClassId, Turn),
 }
 
 /// A class's counters in one direction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Reading {
     pub bytes: Colours,
+    /// What has left its leaves, in whole frames.
+    pub sent: Bytes,
     pub backlog: Bytes,
     pub drops: u64,
 }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
 use enforcer_lab::MB;
-use enforcer_lab::contest::{Arena, Guard, Timing};
+use enforcer_lab::contest::{Arena, Guard, Limited, Timing};
 use enforcer_lab::lab::Link;
 use enforcer_user::model::Direction;
 
@@ -77,7 +77,7 @@ impl Bench {
             (Contest::Latency, _) => self.compare(
                 "pay's p99 beside a flood (target: a quarter of that under quotas)",
                 direction,
-                |arena, guard| arena.latency(guard, direction),
+                |arena, guard| arena.latency(guard, direction, 0.99),
                 |p99| format!("{:.1} ms", p99 * 1e3),
                 |_, quotas, ours| *ours <= quotas / 4.0,
             ),
@@ -101,10 +101,12 @@ impl Bench {
                 "etl limited to 10 MB/s (target: mean within 2%, no second above 1.4 times)",
                 direction,
                 |arena, guard| arena.limit(guard, direction),
-                |[mean, worst]| {
-                    format!("mean {:+.1}%, worst second {worst:.2} times", (mean - 1.0) * 100.0)
+                |limited| {
+                    let Limited { mean, worst_second, worst_second_of_records } = limited;
+                    let mean = (mean - 1.0) * 100.0;
+                    format!("mean {mean:+.1}%, worst {worst_second:.2} ({worst_second_of_records:.2} in records)")
                 },
-                |_, _, [mean, worst]| (mean - 1.0).abs() <= 0.02 && *worst <= 1.4,
+                |_, _, ours| (ours.mean - 1.0).abs() <= 0.02 && ours.worst_second <= 1.4,
             ),
             (Contest::Weight, _) => self.compare(
                 "the spare between etl and pay, weighted 1:3 (target: within 5%)",
@@ -137,7 +139,7 @@ fn main() -> Result<ExitCode> {
     let mut arena = Arena::new(link, Timing { settle: 4.0, measure: 1.0 })?;
     arena.fill_backlogs(300.0 * MB)?;
     // A JVM's first seconds are slow, so run every path once before measuring.
-    arena.latency(Guard::None, Direction::Fetch)?;
+    arena.latency(Guard::None, Direction::Fetch, 0.99)?;
     arena.retained_flood(Guard::None)?;
     arena.take_faults();
     arena.timing = Timing { settle: 3.0, measure: 15.0 };

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use enforcer_lab::MB;
 use enforcer_lab::clock::pass;
-use enforcer_lab::contest::{Arena, Guard, HEAVY_RATE, QUOTA, Timing, classes};
+use enforcer_lab::contest::{Arena, Guard, QUOTA, Timing, classes};
 use enforcer_lab::enforcer::Enforcer;
 use enforcer_lab::java::Job;
 use enforcer_lab::lab::Link;
@@ -37,11 +37,11 @@ fn main() -> Result<()> {
     println!("Starting Apache Kafka behind a 400 Mbit/s link, in network namespaces of its own.");
     let arena = Arena::new(Link::default(), Timing { settle: 0.0, measure: 0.0 })?;
     let mut round = arena.round(Guard::None, "", "", QUOTA)?;
-    let mut pay = round.paced(HEAVY_RATE)?;
+    let mut pay = round.paced(12.0 * MB)?;
     pay.wait_for_traffic()?;
     pass(4.0);
 
-    println!("\npay (#) produces 18 MB/s, and has the link to itself.");
+    println!("\npay (#) produces 12 MB/s, and has the link to itself.");
     watch(3, &mut pay, None)?;
 
     println!("\netl (.) floods the broker from eight producers.");
@@ -51,7 +51,7 @@ fn main() -> Result<()> {
     let classes = classes("topic", "", "");
     println!("\nThe enforcer starts, and meets every connection mid-stream. Its classes:{classes}");
     let enforcer = round.enforcer.insert(Enforcer::start(&arena.lab, &classes)?);
-    let (protected, total) = watch(12, &mut pay, Some(&mut etl))?;
+    let (protected, total) = watch(8, &mut pay, Some(&mut etl))?;
     println!("\n$ kafka-enforcer status\n{}", enforcer.ask(&["status"])?);
 
     round.finish(&mut pay, [&mut etl])?;

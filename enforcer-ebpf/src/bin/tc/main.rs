@@ -6,6 +6,7 @@
 
 #![no_std]
 #![no_main]
+#![expect(clippy::needless_borrows_for_generic_args, reason = "a copy would not fit on the stack")]
 
 mod classify;
 mod host;

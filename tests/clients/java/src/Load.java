@@ -2,10 +2,16 @@ import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
+import java.lang.management.ManagementFactory;
 import java.nio.charset.StandardCharsets;
+import java.util.Arrays;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.TimeoutException;
 import org.apache.kafka.clients.admin.Admin;
 import org.apache.kafka.clients.admin.NewTopic;
 import org.apache.kafka.common.quota.ClientQuotaAlteration;
@@ -25,16 +31,24 @@ public final class Load {
   public static void main(String[] args) throws Exception {
     BufferedReader input =
         new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
+    ExecutorService worker = Executors.newSingleThreadExecutor();
     for (String line = input.readLine(); line != null; line = input.readLine()) {
       Object answer;
       try {
-        answer = Map.of("Ok", run(JSON.readTree(line)));
+        JsonNode command = JSON.readTree(line);
+        answer = Map.of("Ok", worker.submit(() -> run(command)).get(90, TimeUnit.SECONDS));
+      } catch (TimeoutException e) {
+        answer = Map.of("Err", "it hangs, with these threads:\n" + threads());
       } catch (Exception e) {
         answer = Map.of("Err", e.toString());
       }
       System.out.println(JSON.writeValueAsString(answer));
     }
     Runtime.getRuntime().halt(0);
+  }
+
+  private static String threads() {
+    return Arrays.toString(ManagementFactory.getThreadMXBean().dumpAllThreads(false, false));
   }
 
   private static Object run(JsonNode command) throws Exception {

@@ -1,0 +1,123 @@
+//! The real programs, given packets through `BPF_PROG_TEST_RUN`.
+
+use anyhow::{Result, ensure};
+use aya::programs::{TestRun, TestRunOptions};
+use enforcer_ebpf::packet::{Segment, Seq};
+use enforcer_user::kernel::{Events, Maps, Programs};
+use enforcer_user::model::{Observation, PerDirection, TopicRef};
+use enforcer_user::{config, engine};
+use tokio::runtime::Runtime;
+use uuid::Uuid;
+
+use super::messages::Learnt;
+use super::script::{FIRST_SEQ, Script};
+
+const PORT: u16 = 9092;
+/// A test run takes no more than a page.
+pub const MAX_PAYLOAD: usize = 3000;
+
+pub struct Kernel {
+    pub programs: Programs,
+    events: Events,
+    _maps: Maps,
+    _runtime: Runtime,
+    connections: u32,
+}
+
+impl Kernel {
+    pub fn load() -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+        let (programs, mut maps, events, _) = runtime.block_on(async { Programs::load() })?;
+        let policy =
+            config::parse(&format!("{{ interface: e, capacity: 1 GB/s, listeners: {PORT} }}"))
+                .unwrap()
+                .policy;
+        maps.configure(
+            &policy,
+            &PerDirection::from_fn(|direction| engine::shape(&policy, direction)),
+            0,
+            0,
+        )?;
+        Ok(Self { programs, events, _maps: maps, _runtime: runtime, connections: 0 })
+    }
+
+    /// Plays `script` on a new connection, over IPv4 and IPv6 in turn.
+    pub fn run(&mut self, script: &Script) -> Result<Learnt> {
+        self.connections += 1;
+        if script.from_start {
+            self.send(false, FIRST_SEQ.plus(u32::MAX), Segment::SYN | Segment::ACK, &[])?;
+        }
+        let mut learnt = Learnt::new();
+        for packet in &script.packets {
+            self.send(packet.incoming, packet.seq, Segment::ACK, &packet.payload)?;
+            for (line, bytes) in self.events.take_ready().into_iter().filter_map(describe) {
+                *learnt.entry(line).or_default() += bytes;
+            }
+        }
+        Ok(learnt)
+    }
+
+    fn send(&mut self, incoming: bool, seq: Seq, flags: u32, payload: &[u8]) -> Result<()> {
+        let ordered = |peer: &[u8], local: &[u8]| {
+            if incoming { [peer, local].concat() } else { [local, peer].concat() }
+        };
+        let (peer, tcp_len) = (self.connections.to_be_bytes(), 20 + payload.len() as u16);
+        let ip = if self.connections.is_multiple_of(2) {
+            let fields = [
+                &[8, 0, 0x45, 0][..],
+                &(20 + tcp_len).to_be_bytes(),
+                &[0, 0, 0x40, 0, 64, 6, 0, 0],
+            ];
+            [fields.concat(), ordered(&peer, &[10, 0, 0, 1])].concat()
+        } else {
+            let fields = [&[0x86, 0xdd, 0x60, 0, 0, 0][..], &tcp_len.to_be_bytes(), &[6, 64]];
+            [fields.concat(), ordered(&peer.repeat(4), &[0xfd; 16])].concat()
+        };
+        let ports = ordered(&[0x80, 0], &PORT.to_be_bytes());
+        let tcp = [
+            &ports[..],
+            &seq.0.to_be_bytes(),
+            &FIRST_SEQ.0.to_be_bytes(),
+            &[0x50, flags as u8],
+            &[0; 6],
+        ]
+        .concat();
+        let packet = [&[0; 12][..], &ip, &tcp, payload].concat();
+
+        let mut after = vec![0; packet.len()];
+        let options = TestRunOptions {
+            data_in: Some(&packet),
+            data_out: Some(&mut after),
+            ..TestRunOptions::new()
+        };
+        let result = self
+            .programs
+            .get(if incoming { "ke_ingress" } else { "ke_egress" })?
+            .test_run(options)?;
+        ensure!(
+            result.return_value as i32 == -1 && after == packet,
+            "the packet was not passed on as it came"
+        );
+        Ok(())
+    }
+}
+
+fn describe(observation: Observation) -> Option<(String, u64)> {
+    let label = |topic| match topic {
+        TopicRef::Name(name) => name.raw().to_owned(),
+        TopicRef::Id(id) => Uuid::from_bytes(id.0).to_string(),
+    };
+    Some(match observation {
+        Observation::Connection { client_id, .. } => (format!("client {}", client_id?.raw()), 0),
+        Observation::Topic { direction, topic, bytes, .. } => {
+            (format!("{direction} {}", label(topic)), bytes)
+        }
+        Observation::Group { group, topic: None, .. } => (format!("group {}", group.raw()), 0),
+        Observation::Group { group, topic: Some(topic), .. } => {
+            (format!("group {} {}", group.raw(), label(topic)), 0)
+        }
+        Observation::TopicName { id, name, .. } => {
+            (format!("name {} {}", Uuid::from_bytes(id.0), name.raw()), 0)
+        }
+    })
+}

@@ -1,0 +1,191 @@
+//! The frame parser against an independent encoder, on the host and in the kernel.
+
+mod in_kernel;
+mod messages;
+mod on_host;
+mod script;
+
+use anyhow::Result;
+use enforcer_ebpf::maps::Trouble;
+use in_kernel::{Kernel, MAX_PAYLOAD};
+use messages::{Topic, fetch, metadata, produce};
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use script::Script;
+
+fn two_topics() -> [Topic; 2] {
+    [Topic::new("orders", &[3, 200]), Topic::new("a.longer_topic-name", &[0, 17])]
+}
+
+#[test]
+fn the_programs_stay_well_inside_the_verifiers_limit() -> Result<()> {
+    let mut kernel = Kernel::load()?;
+    for name in ["ke_ingress", "ke_egress"] {
+        let verified = kernel.programs.get(name)?.info()?.verified_instruction_count().unwrap();
+        println!("{name}: {verified} instructions verified");
+        assert!((1..250_000).contains(&verified));
+    }
+    Ok(())
+}
+
+#[test]
+fn every_version_reads_the_same_wherever_it_is_cut() -> Result<()> {
+    let mut kernel = Kernel::load()?;
+    for (name, exchange) in messages::all(&two_topics()) {
+        let cuts = (1..=exchange.request.len().max(exchange.response.len()))
+            .map(|first| (first, MAX_PAYLOAD));
+        for (first, rest) in cuts.chain([(1, 1)]) {
+            let mut script = Script::new(true);
+            // What follows shows that the frame's end was found.
+            script.play(&exchange, first, rest).play(
+                &produce(9, 900, &[Topic::new("next", &[5])]),
+                9,
+                MAX_PAYLOAD,
+            );
+            assert_eq!(
+                on_host::run(&script),
+                (script.expected.clone(), vec![]),
+                "{name}, cut at {first}"
+            );
+            // The kernel tells of a topic's name a few times a second, whoever asks.
+            let mut learnt = kernel.run(&script)?;
+            learnt.extend(
+                script.expected.clone().into_iter().filter(|(line, _)| line.starts_with("name ")),
+            );
+            assert_eq!(learnt, script.expected, "{name}, cut at {first}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn long_names_many_topics_and_many_partitions() -> Result<()> {
+    let mut kernel = Kernel::load()?;
+    let many_topics: Vec<_> =
+        (0..200).map(|n| Topic::new(&format!("{n:x>249}"), &[10 + n])).collect();
+    let mut partitions = vec![0; 1000];
+    partitions[999] = 5000;
+    let many_partitions = [Topic::new("wide", &partitions), Topic::new("after", &[7])];
+    for topics in [&many_topics[..], &many_partitions] {
+        for exchange in [
+            produce(12, 1, topics),
+            produce(13, 1, topics),
+            fetch(11, 1, topics),
+            fetch(18, 1, topics),
+            metadata(13, 1, topics),
+        ] {
+            let script = |size| Script::new(true).play(&exchange, size, size).clone();
+            assert_eq!(on_host::run(&script(65_000)), (exchange.learnt.clone(), vec![]));
+            assert_eq!(kernel.run(&script(1448))?, exchange.learnt);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn an_unknown_version_is_counted_and_keeps_its_client_id() {
+    let mut exchange = produce(13, 1, &two_topics());
+    exchange.request[7] = 30;
+    exchange.learnt.retain(|line, _| line.starts_with("client"));
+    let script = Script::new(true)
+        .play(&exchange, 99, 99)
+        .play(&fetch(12, 2, &two_topics()), 99, 99)
+        .clone();
+    assert_eq!(on_host::run(&script), (script.expected.clone(), vec![Trouble::UnknownVersion]));
+}
+
+#[test]
+fn a_saturated_producer_is_picked_up_mid_stream() -> Result<()> {
+    let mut kernel = Kernel::load()?;
+    let exchanges: Vec<_> =
+        (1..12).map(|n| produce(12, n, &[Topic::new("bulk", &[4000])])).collect();
+    let stream: Vec<_> = exchanges.iter().flat_map(|exchange| exchange.request.clone()).collect();
+    for missed in (20..4000).step_by(97) {
+        // Frames start anywhere in a packet, and each is answered while the next is under way.
+        let mut script = Script::new(false);
+        for (stretch, exchange) in
+            stream[missed..].chunks(exchanges[0].request.len()).zip(&exchanges)
+        {
+            script.send(true, stretch, 1448, 1448).send(false, &exchange.response, 99, 99);
+        }
+        for learnt in [on_host::run(&script).0, kernel.run(&script)?] {
+            assert_eq!(
+                Vec::from_iter(learnt.keys()),
+                ["client some-client-7", "produce bulk"],
+                "{missed}"
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn records_that_hold_frames_are_not_read() -> Result<()> {
+    let decoy = produce(12, 2, &[Topic::new("decoy", &[50])]).request;
+    let mut exchange = produce(12, 1, &[Topic::new("real", &[10 * decoy.len()])]);
+    let records = exchange.request.iter().position(|byte| *byte == 0xa5).unwrap();
+    exchange.request[records..][..10 * decoy.len()].copy_from_slice(&decoy.repeat(10));
+    // Each decoy is a packet of its own.
+    let script = Script::new(true).play(&exchange, records, decoy.len()).clone();
+    assert_eq!(Kernel::load()?.run(&script)?, script.expected);
+    Ok(())
+}
+
+#[test]
+fn a_repeated_correlation_id_cannot_name_a_topic() {
+    let (honest, forged) = (fetch(12, 5, &two_topics()), metadata(12, 5, &two_topics()));
+    let mut script = Script::new(true);
+    script.send(true, &honest.request, 999, 999).send(true, &forged.request, 999, 999).send(
+        false,
+        &forged.response,
+        999,
+        999,
+    );
+    assert!(!on_host::run(&script).0.keys().any(|line| line.starts_with("name")));
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn the_stream_is_found_again_after_loss_and_reordering(
+        size in 200..3000usize,
+        faults in prop::collection::vec((any::<prop::sample::Index>(), 0..3u8, 1..6usize), 1..6),
+    ) {
+        let mut script = Script::new(true);
+        for n in 0..8 {
+            script.play(&produce(12, 2 * n, &two_topics()), size, size).play(&fetch(12, 2 * n + 1, &[Topic::new("t", &[5000])]), size, size);
+        }
+        for (at, fault, distance) in faults {
+            let at = at.index(script.packets.len());
+            let packet = if fault == 0 { script.packets[at].clone() } else { script.packets.remove(at) };
+            if fault < 2 {
+                script.packets.insert((at + distance).min(script.packets.len()), packet);
+            }
+        }
+        let last = [Topic::new("last", &[900])];
+        for n in 20..26 {
+            script.play(&produce(12, 2 * n, &last), size, size).play(&fetch(12, 2 * n + 1, &last), size, size);
+        }
+        let (learnt, _) = on_host::run(&script);
+        prop_assert!(learnt.iter().all(|(line, bytes)| script.expected.get(line).is_some_and(|most| bytes <= most)), "{learnt:?}");
+        prop_assert!(learnt["produce last"] >= 2700 && learnt["fetch last"] >= 2700, "{learnt:?}");
+    }
+
+    #[test]
+    fn a_damaged_frame_does_not_cost_the_next(
+        which in any::<prop::sample::Index>(),
+        damage in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..8),
+        size in 1..400usize,
+    ) {
+        static ALL: std::sync::LazyLock<Vec<(String, messages::Exchange)>> = std::sync::LazyLock::new(|| messages::all(&two_topics()));
+        let mut exchange = which.get(&ALL).1.clone();
+        for (at, byte) in damage {
+            for body in [&mut exchange.request[12..], &mut exchange.response[8..]] {
+                body[at.index(body.len())] = byte;
+            }
+        }
+        let script = Script::new(true).play(&exchange, size, size).play(&fetch(12, 900, &[Topic::new("next", &[5])]), size, size).clone();
+        prop_assert_eq!(on_host::run(&script).0.get("fetch next").copied(), Some(5));
+    }
+}
