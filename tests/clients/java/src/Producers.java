@@ -15,14 +15,14 @@ import org.apache.kafka.common.serialization.ByteArraySerializer;
 /** Producers that send at a set rate or flat out, each to the partition of its own number. */
 final class Producers extends Job {
   private final int size;
-  private final long bytesPerSecond;
+  private final long rate;
   private final long records;
   private final List<BitSet> acknowledged;
 
   Producers(JsonNode command, Map<String, Object> settings) {
     super(command, settings);
     size = command.get("size").asInt();
-    bytesPerSecond = command.path("rate").asLong(0);
+    rate = command.path("rate").asLong(0);
     records = command.path("records").asLong(Long.MAX_VALUE);
     acknowledged = Stream.generate(BitSet::new).limit(clients).toList();
   }
@@ -35,8 +35,7 @@ final class Producers extends Job {
     watch(producer.metrics());
     for (int n = 0; running && n < records; n++) {
       // A record that is sent late still counts from when it was due.
-      long due =
-          bytesPerSecond == 0 ? System.nanoTime() : start + (long) (1e9 * n * size / bytesPerSecond);
+      long due = rate == 0 ? System.nanoTime() : start + (long) (1e9 * n * size / rate);
       LockSupport.parkNanos(due - System.nanoTime());
       int number = n;
       producer.send(
