@@ -1,15 +1,17 @@
-# Every key that this version takes. docs/configuration.md explains them.
+# docs/configuration.md explains every key.
 interface: eth0
 capacity: 1 Gbit/s # the link's sustained speed, or { in: …, out: … }
 listeners:
   - port: 9092
 log_dirs: [/var/lib/kafka] # where topic ids get their names
+kafka: # for groups whose coordinator is another broker
+  bootstrap: localhost:9092
 
 classes:
   # The first class that matches wins.
   - name: etl
     match:
-      - topic: "clickstream-*"
+      - user: etl
       - { client_id: "spark-*", source: 10.8.0.0/16 }
     limit: 60 MB/s
 
@@ -24,6 +26,15 @@ classes:
       - name: ledger
         match: { group: [ledger, "audit-*"] }
         reservation: { fetch: 10 MB/s }
+
+  # Consumers that are catching up borrow, and do not starve those that keep up.
+  - name: catching-up
+    match: { lag_above: 100000 records, not: { topic: "__*" } }
+
+  # The broker's own uploads.
+  - name: tiered-storage
+    match: { destination: 10.20.0.0/16 }
+    limit: { fetch: 20 MB/s }
 
   # Every level has a default. Write it only to give it a contract.
   - name: default

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::kafka::Conversation;
 use crate::lane::Lane;
-use crate::maps::{FlowEvent, FlowKey, NameHash};
+use crate::maps::{Amount, FlowEvent, FlowKey};
 use crate::meter::{MILLISECOND, Nanos, SECOND};
 use crate::packet::{Segment, Seq};
 
@@ -27,8 +27,9 @@ pub struct Flow {
     incoming: Lane,
     outgoing: Lane,
     next_report: Nanos,
-    reported_client_id: NameHash,
-    reported_closed: u32,
+    bytes_in: u64,
+    bytes_out: u64,
+    reported_revision: u32,
     closed: u32,
 }
 
@@ -38,51 +39,75 @@ impl Flow {
         if incoming { &mut self.incoming } else { &mut self.outgoing }
     }
 
-    /// Follows whether the connection is open. Anyone can send a FIN or a reset that the broker
-    /// ignores, so the broker's next bytes reopen it.
+    /// Counts a segment, and follows whether the connection is open. Anyone can send a FIN or a
+    /// reset that the broker ignores, so the broker's next bytes reopen it.
     #[inline(always)]
-    pub fn track_closing(&mut self, segment: &Segment, incoming: bool) {
-        if segment.has(Segment::FIN | Segment::RST) {
-            self.closed = 1;
-        } else if !incoming && segment.len != 0 && self.closed != 0 {
-            self.closed = 0;
+    pub fn track(&mut self, segment: &Segment, incoming: bool) {
+        *if incoming { &mut self.bytes_in } else { &mut self.bytes_out } += u64::from(segment.len);
+        let ends = segment.has(Segment::FIN | Segment::RST);
+        if self.closed != u32::from(ends) && (ends || (!incoming && segment.len != 0)) {
+            self.closed = u32::from(ends);
+            self.next_report = 0;
         }
     }
 
     /// Offers an event to `send` if one is due. One that is refused is offered again next time.
     #[inline(always)]
     pub fn report(&mut self, key: &FlowKey, now: Nanos, send: impl FnOnce(&FlowEvent) -> bool) {
-        let (client_id, closed) = (self.conversation.client_id, self.closed);
-        let changed = client_id != self.reported_client_id || closed != self.reported_closed;
-        if (changed || now >= self.next_report)
-            && send(&FlowEvent { id: self.conversation.flow, client_id, key: *key, closed })
-        {
+        let (talk, revision) = (&self.conversation, self.conversation.revision);
+        if revision == self.reported_revision && now < self.next_report {
+            return;
+        }
+        let event = FlowEvent {
+            id: talk.flow,
+            identity: talk.identity,
+            bytes_in: self.bytes_in,
+            bytes_out: self.bytes_out,
+            key: *key,
+            flags: talk.flags | (self.closed * FlowEvent::CLOSED),
+        };
+        if send(&event) {
             self.next_report = now + FLOW_REPORT_INTERVAL;
-            self.reported_client_id = client_id;
-            self.reported_closed = closed;
+            self.reported_revision = revision;
         }
     }
 }
 
-/// Adds up one sighting's bytes between events.
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+/// Adds up one sighting between events. The daemon collects the rest of one that falls silent.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Tally {
-    unreported: u64,
-    reported: u64,
+    pub unreported: Amount,
+    reported_bytes: u64,
     next_report: Nanos,
 }
 
 impl Tally {
-    /// Adds `bytes`, and offers the unreported sum to `send` if that is due: at once when it is
-    /// more than all before it, so that a topic which takes over is classed without delay.
+    /// The tally of a sighting whose first `amount` has just been reported.
     #[inline(always)]
-    pub fn add(&mut self, bytes: u32, now: Nanos, send: impl FnOnce(u64) -> bool) {
-        self.unreported += u64::from(bytes);
-        let unreported = self.unreported;
-        if (now >= self.next_report || unreported > self.reported) && send(unreported) {
-            self.reported += unreported;
-            self.unreported = 0;
+    pub fn after(amount: &Amount, now: Nanos) -> Self {
+        Self {
+            unreported: Amount { bytes: 0, ..*amount },
+            reported_bytes: amount.bytes,
+            next_report: now + TALLY_REPORT_INTERVAL,
+        }
+    }
+
+    /// Adds `amount`, and offers the sum to `send` if that is due: at once when its bytes are more
+    /// than all before, so that a topic which takes over is classed without delay.
+    #[inline(always)]
+    pub fn add(&mut self, amount: &Amount, now: Nanos, send: impl FnOnce(&Amount) -> bool) {
+        let sum = &mut self.unreported;
+        sum.bytes += amount.bytes;
+        if amount.offset >= 0 {
+            sum.offset = amount.offset;
+        }
+        if amount.watermark >= 0 {
+            sum.watermark = amount.watermark;
+        }
+        if (now >= self.next_report || sum.bytes > self.reported_bytes) && send(sum) {
+            self.reported_bytes += sum.bytes;
+            sum.bytes = 0;
             self.next_report = now + TALLY_REPORT_INTERVAL;
         }
     }
@@ -94,16 +119,16 @@ mod tests {
 
     #[test]
     fn a_tally_reports_rarely_and_keeps_what_was_refused() {
-        let (mut tally, mut sent) = (Tally::default(), Vec::new());
-        for tick in 0..=10_000 {
-            tally.add(10, SECOND + tick * MILLISECOND, |bytes| {
+        let amount = Amount { bytes: 10, offset: -1, watermark: -1 };
+        let (mut tally, mut sent) = (Tally::after(&amount, SECOND), vec![amount.bytes]);
+        for tick in 1..=10_000 {
+            tally.add(&amount, SECOND + tick * MILLISECOND, |sum| {
                 let accepted = !(2000..3000).contains(&tick);
-                sent.extend(accepted.then_some(bytes));
+                sent.extend(accepted.then_some(sum.bytes));
                 accepted
             });
         }
-        assert_eq!(sent[0], 10);
         assert!(sent.len() < 50, "{} events", sent.len());
-        assert_eq!(sent.iter().sum::<u64>() + tally.unreported, 100_010);
+        assert_eq!(sent.iter().sum::<u64>() + tally.unreported.bytes, 100_010);
     }
 }

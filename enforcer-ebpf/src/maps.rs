@@ -14,9 +14,12 @@ pub const MAX_FLOWS: usize = 131_072;
 pub const MAX_HANDSHAKES: usize = 8192;
 /// Names that the daemon may not have read yet. One that is evicted returns with its next use.
 pub const MAX_NAMES: usize = 16_384;
-/// Pairs of connection and topic whose bytes are being added up. Eviction loses one report.
-pub const MAX_TALLIES: usize = 131_072;
-/// Room for some 65,000 events. When it is full, reports are put off, not lost.
+/// Partitions in use whose bytes are being added up, counted once for each connection. Further ones
+/// cost an event each time.
+pub const MAX_TALLIES: usize = 262_144;
+/// Networks in `destination` rules.
+pub const MAX_DESTINATIONS: usize = 4096;
+/// Room for some 50,000 events. When it is full, reports are put off, not lost.
 pub const EVENT_RING_BYTES: usize = 4 << 20;
 
 /// A class's position in the daemon's tree.
@@ -45,6 +48,19 @@ pub struct Settings {
     pub unqueued: u32,
     /// For connections that the daemon has not classed.
     pub default_class: ClassIndex,
+    /// Zero spares the host's own packets a look-up.
+    pub destinations: u64,
+}
+
+/// What a port is to Kafka.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Port(u32);
+
+impl Port {
+    pub const OTHER: Self = Self(0);
+    pub const PLAINTEXT: Self = Self(1);
+    pub const TLS: Self = Self(2);
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
@@ -101,7 +117,7 @@ pub struct Topic {
 /// Why a topic or group appeared on a connection.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(transparent)]
-pub struct Activity(pub u64);
+pub struct Activity(pub u32);
 
 impl Activity {
     pub const PRODUCE: Self = Self(0);
@@ -116,9 +132,34 @@ impl Activity {
 #[repr(C)]
 pub struct Sighting {
     pub flow: FlowId,
-    pub activity: Activity,
     pub topic: Topic,
     pub group: NameHash,
+    /// Negative if there is none.
+    pub partition: i32,
+    pub activity: Activity,
+}
+
+/// What one [`Sighting`] tells, or several together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Amount {
+    /// Of records.
+    pub bytes: u64,
+    /// Where a fetch starts, and where the partition ends. Negative if not told.
+    pub offset: i64,
+    pub watermark: i64,
+}
+
+/// The names that a connection has given. Zero is none.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Identity {
+    pub client_id: NameHash,
+    /// Only once the broker has accepted it.
+    pub user: NameHash,
+    pub software_name: NameHash,
+    pub software_version: NameHash,
+    pub server_name: NameHash,
 }
 
 /// Sent when a connection is new or changes, and repeated while it is active.
@@ -126,26 +167,29 @@ pub struct Sighting {
 #[repr(C)]
 pub struct FlowEvent {
     pub id: FlowId,
-    pub client_id: NameHash,
+    pub identity: Identity,
+    /// Payload so far.
+    pub bytes_in: u64,
+    pub bytes_out: u64,
     pub key: FlowKey,
-    pub closed: u32,
+    pub flags: u32,
+}
+
+impl FlowEvent {
+    pub const CLOSED: u32 = 1;
+    /// Its handshake was seen, and so would a login have been.
+    pub const FROM_START: u32 = 2;
+    /// The user's name has SCRAM's escapes.
+    pub const SCRAM: u32 = 4;
 }
 
 /// Sent when a [`Sighting`] is new, and repeated while it recurs.
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct SightingEvent {
     pub sighting: Sighting,
-    /// Bytes of records since the last such event.
-    pub bytes: u64,
-    padding: u64,
-}
-
-impl SightingEvent {
-    #[inline(always)]
-    pub fn new(sighting: Sighting, bytes: u64) -> Self {
-        Self { sighting, bytes, padding: 0 }
-    }
+    /// Since the last such event.
+    pub amount: Amount,
 }
 
 // Events share one ring, and their size tells them apart.

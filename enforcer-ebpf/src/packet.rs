@@ -100,7 +100,7 @@ pub enum Kind {
     Other,
 }
 
-/// Tells what a packet of `len` bytes is, and fills `segment` if it is TCP.
+/// Tells what a packet of `len` bytes is, and fills `segment` if it is TCP, or its addresses if it is IP.
 #[inline(always)]
 pub fn dissect(
     bytes: &(impl Bytes + ?Sized),
@@ -117,11 +117,11 @@ pub fn dissect(
             }
             let [first, fragment, protocol, source, destination] = words;
             let first = u32::from_be(first);
+            segment.source = [0, 0, 0xffff_u32.to_be(), source];
+            segment.destination = [0, 0, 0xffff_u32.to_be(), destination];
             if u32::from_be(fragment) & 0x3fff != 0 {
                 return Kind::Other;
             }
-            segment.source = [0, 0, 0xffff_u32.to_be(), source];
-            segment.destination = [0, 0, 0xffff_u32.to_be(), destination];
             let end = end_of(offset, first & 0xffff, len);
             offset += (first >> 24 & 0xf) * 4;
             ((u32::from_be(protocol) >> 16) as u8, end)

@@ -1,4 +1,4 @@
-//! Apache Kafka in KRaft mode, as one process that is both broker and controller.
+//! Apache Kafka in KRaft mode. The first broker is also the controller.
 
 use std::net::TcpStream;
 use std::process::{Command, Stdio};
@@ -9,11 +9,35 @@ use crate::clock::wait_for;
 use crate::lab::{BROKER_V4, BROKER_V6, Lab};
 use crate::namespace::Namespace;
 use crate::process::Process;
-use crate::setting;
+use crate::{pki, setting};
 
 pub const PORT_V4: u16 = 9092;
+pub const PORT_SASL: u16 = 9094;
+/// Needs a client certificate.
+pub const PORT_TLS: u16 = 9095;
 pub const PORT_V6: u16 = 9096;
+pub const PORT_SASL_TLS: u16 = 9097;
 pub const LOG_DIR: &str = "kafka-logs";
+
+/// Both may use PLAIN and SCRAM.
+pub const USERS: [&str; 2] = ["etl", "pay"];
+pub const PASSWORD: &str = "a-secret-that-must-not-leak";
+
+#[derive(Clone, Copy, Debug)]
+pub struct Setup {
+    /// `4.4` or `3.9`.
+    pub version: &'static str,
+    /// The second broker has the first's ports plus 100.
+    pub node: u16,
+    /// Adds the TLS listeners, with the certificates of [`pki::make`].
+    pub tls: bool,
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        Self { version: "4.4", node: 1, tls: false }
+    }
+}
 
 pub struct Broker(#[expect(dead_code, reason = "dropping it stops the broker")] Process);
 
@@ -27,35 +51,98 @@ pub fn java(namespace: &Namespace, heap: &str, class_path: &str) -> Command {
         "-XX:-UsePerfData",
     ])
     .args([format!("-Xms{heap}"), format!("-Xmx{heap}")])
-    .args(["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", class_path]);
+    .args([
+        "-XX:+ExitOnOutOfMemoryError",
+        "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+        "-cp",
+        class_path,
+    ]);
     java
 }
 
-impl Broker {
-    pub fn start(lab: &Lab) -> Result<Self> {
-        let (jars, file) = (setting("LAB_KAFKA")?, lab.path("server.properties"));
-        let properties = format!(
-            "process.roles=broker,controller
-             node.id=1
+impl Setup {
+    fn port(&self, first_brokers: u16) -> u16 {
+        first_brokers + 100 * (self.node - 1)
+    }
+
+    fn properties(&self, lab: &Lab) -> String {
+        let is_first = self.node == 1;
+        let mut listeners = vec![
+            format!("V4://{BROKER_V4}:{}", self.port(PORT_V4)),
+            format!("V6://[{BROKER_V6}]:{}", self.port(PORT_V6)),
+            format!("SASL://{BROKER_V4}:{}", self.port(PORT_SASL)),
+        ];
+        listeners.extend(is_first.then(|| "CONTROLLER://127.0.0.1:9093".into()));
+        let users = USERS.map(|user| format!("user_{user}=\"{PASSWORD}\"")).join(" ");
+        let mut text = format!(
+            "process.roles=broker{}
+             node.id={}
              controller.quorum.voters=1@127.0.0.1:9093
              controller.listener.names=CONTROLLER
              inter.broker.listener.name=V4
-             listeners=V4://{BROKER_V4}:{PORT_V4},V6://[{BROKER_V6}]:{PORT_V6},CONTROLLER://127.0.0.1:9093
-             listener.security.protocol.map=V4:PLAINTEXT,V6:PLAINTEXT,CONTROLLER:PLAINTEXT
+             listener.security.protocol.map=V4:PLAINTEXT,V6:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL:SASL_PLAINTEXT,TLS:SSL,SASLTLS:SASL_SSL
+             sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
              log.dirs={}
              offsets.topic.replication.factor=1
              offsets.topic.num.partitions=1
+             share.coordinator.state.topic.replication.factor=1
+             share.coordinator.state.topic.min.isr=1
+             share.coordinator.state.topic.num.partitions=1
              group.initial.rebalance.delay.ms=0
              log.retention.check.interval.ms=500
              log.initial.task.delay.ms=0
-             log.segment.delete.delay.ms=0
+             log.segment.delete.delay.ms=250
              log.index.size.max.bytes=1048576
-             log.cleaner.dedupe.buffer.size=2097152",
-            lab.path(LOG_DIR).display()
+             log.cleaner.dedupe.buffer.size=2097152\n",
+            if is_first { ",controller" } else { "" },
+            self.node,
+            lab.path(if is_first { LOG_DIR } else { "other-logs" }).display(),
         );
-        std::fs::write(&file, properties)?;
-        let format = ["kafka.tools.StorageTool", "format", "-t", "a2Fma2EtZW5mb3JjZXItMQ", "-c"];
-        let formatted = java(&lab.broker, "128m", &jars).args(format).arg(&file).output()?;
+        for listener in ["sasl", "sasltls"] {
+            let module = "sasl.jaas.config=org.apache.kafka.common.security";
+            text += &format!(
+                "listener.name.{listener}.plain.{module}.plain.PlainLoginModule required {users};\n"
+            );
+            for bits in [256, 512] {
+                text += &format!(
+                    "listener.name.{listener}.scram-sha-{bits}.{module}.scram.ScramLoginModule required;\n"
+                );
+            }
+        }
+        if self.tls {
+            listeners.push(format!("TLS://{BROKER_V4}:{}", self.port(PORT_TLS)));
+            listeners.push(format!("SASLTLS://{BROKER_V4}:{}", self.port(PORT_SASL_TLS)));
+            text += "listener.name.tls.ssl.client.auth=required\n";
+            text += &(pki::key_store(lab, "broker", "PKCS12") + &pki::trust_store(lab, "PKCS12"));
+        }
+        text + "listeners=" + &listeners.join(",")
+    }
+}
+
+impl Broker {
+    /// Starts on the broker's earlier files, if there are any.
+    pub fn start(lab: &Lab, setup: Setup) -> Result<Self> {
+        let jars = setting(&format!("LAB_KAFKA_{}", setup.version.replace('.', "_")))?;
+        let file = lab.path(&format!("server-{}.properties", setup.node));
+        std::fs::write(&file, setup.properties(lab))?;
+        let mut format = java(&lab.broker, "128m", &jars);
+        format
+            .args([
+                "kafka.tools.StorageTool",
+                "format",
+                "--ignore-formatted",
+                "-t",
+                "a2Fma2EtZW5mb3JjZXItMQ",
+                "-c",
+            ])
+            .arg(&file);
+        for (user, bits) in USERS.iter().flat_map(|user| [(user, 256), (user, 512)]) {
+            format.args([
+                "--add-scram",
+                &format!("SCRAM-SHA-{bits}=[name={user},password={PASSWORD}]"),
+            ]);
+        }
+        let formatted = format.output()?;
         ensure!(
             formatted.status.success(),
             "cannot format Kafka's storage: {}",
@@ -63,13 +150,12 @@ impl Broker {
         );
 
         let mut command = java(&lab.broker, "1g", &jars);
-        let mut process = Process::spawn(
-            command.arg("kafka.Kafka").arg(&file).stdout(Stdio::null()),
-            lab.path("kafka.log"),
-        )?;
+        let log = lab.path(&format!("kafka-{}.log", setup.node));
+        let mut process =
+            Process::spawn(command.arg("kafka.Kafka").arg(&file).stdout(Stdio::null()), log)?;
         wait_for("Kafka to listen", 90.0, || {
             process.ensure_running()?;
-            lab.broker.enter(|| Ok(TcpStream::connect((BROKER_V4, PORT_V4)).is_ok()))
+            lab.broker.enter(|| Ok(TcpStream::connect((BROKER_V4, setup.port(PORT_V4))).is_ok()))
         })?;
         Ok(Self(process))
     }

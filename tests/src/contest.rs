@@ -10,7 +10,7 @@ use anyhow::Result;
 use enforcer_user::model::Direction;
 
 use crate::MB;
-use crate::broker::{Broker, PORT_V4, PORT_V6};
+use crate::broker::{Broker, PORT_V4, PORT_V6, Setup};
 use crate::clock::{Seconds, now, pass, wait_for};
 use crate::enforcer::Enforcer;
 use crate::java::{BULK_RECORD, Job, Jvm, Kind, Work};
@@ -75,7 +75,7 @@ impl Arena {
     pub fn new(link: Link, timing: Timing) -> Result<Self> {
         let lab = Lab::new(link)?;
         let (pay, etl) = (Jvm::start(&lab, "pay")?, Jvm::start(&lab, "etl")?);
-        let broker = Broker::start(&lab)?;
+        let broker = Broker::start(&lab, Setup::default())?;
         Ok(Self {
             pay,
             etl,
@@ -93,8 +93,7 @@ impl Arena {
         for (jvm, topic) in [(&self.etl, "etl-backlog"), (&self.pay, "pay-backlog")] {
             jvm.create_topic(topic, 1, true)?;
             let kind = Kind::Bulk(Some(bytes as u32 / BULK_RECORD));
-            jvm.run(&Work { client_id: "filler".into(), topic: topic.into(), clients: 1, kind })?
-                .wait_until_done()?;
+            jvm.run(&Work::new("filler", topic, 1, kind))?.wait_until_done()?;
         }
         Ok(())
     }
@@ -278,7 +277,7 @@ pub struct Round<'a> {
 
 impl<'a> Round<'a> {
     fn work(&self, tenant: &str, clients: u32) -> Work {
-        Work { client_id: tenant.into(), topic: tenant.into(), clients, kind: Kind::Bulk(None) }
+        Work::new(tenant, tenant, clients, Kind::Bulk(None))
     }
 
     pub fn paced(&self, rate: f64) -> Result<Job<'a>> {

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Output};
 
 use anyhow::{Context, Result, ensure};
-use enforcer_user::model::{ClassStatus, Snapshot};
+use enforcer_user::model::{ClassStatus, ConnectionStatus, Snapshot};
 use rustix::process::{Pid, Signal, kill_process};
+use serde::de::DeserializeOwned;
 
-use crate::broker::{LOG_DIR, PORT_V4, PORT_V6};
+use crate::broker::{LOG_DIR, PORT_SASL, PORT_V4, PORT_V6};
 use crate::clock::wait_for;
 use crate::lab::Lab;
 use crate::process::Process;
@@ -34,7 +35,7 @@ pub fn config(lab: &Lab, classes: &str) -> Result<String> {
     let (megabits, log_dir) = (lab.link.megabits, lab.path(LOG_DIR));
     std::fs::create_dir_all(&log_dir)?;
     Ok(format!(
-        "interface: eth0\ncapacity: {megabits} Mbit/s\nlisteners: [{PORT_V4}, {PORT_V6}]\nlog_dirs: [{}]\nclasses: {classes}\n",
+        "interface: eth0\ncapacity: {megabits} Mbit/s\nlisteners: [{PORT_V4}, {PORT_V6}, {PORT_SASL}]\nlog_dirs: [{}]\nclasses: {classes}\n",
         log_dir.display()
     ))
 }
@@ -71,8 +72,17 @@ impl<'a> Enforcer<'a> {
         Ok(String::from_utf8(stdout)?)
     }
 
+    pub fn json<T: DeserializeOwned>(&self, args: &[&str]) -> Result<T> {
+        Ok(serde_json::from_str(&self.ask(&[args, &["--json"]].concat())?)?)
+    }
+
     pub fn status(&self) -> Result<Snapshot> {
-        Ok(serde_json::from_str(&self.ask(&["status", "--json"])?)?)
+        self.json(&["status"])
+    }
+
+    /// The busiest first.
+    pub fn connections(&self) -> Result<Vec<ConnectionStatus>> {
+        self.json(&["connections"])
     }
 
     pub fn class(&self, path: &str) -> Result<ClassStatus> {

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::broker::{self, PORT_V4};
+use crate::broker::{self, PASSWORD, PORT_SASL, PORT_V4};
 use crate::clock::{Seconds, wait_for};
 use crate::lab::{BROKER_V4, Lab};
 use crate::process::Process;
@@ -29,6 +29,31 @@ pub struct Work {
     pub topic: String,
     pub clients: u32,
     pub kind: Kind,
+    /// Those of Kafka's client that differ from its defaults.
+    pub settings: Value,
+}
+
+impl Work {
+    pub fn new(client_id: &str, topic: &str, clients: u32, kind: Kind) -> Self {
+        Self {
+            client_id: client_id.into(),
+            topic: topic.into(),
+            clients,
+            kind,
+            settings: json!({}),
+        }
+    }
+
+    pub fn logged_in(self, user: &str) -> Self {
+        let module = "org.apache.kafka.common.security.scram.ScramLoginModule";
+        let settings = json!({
+            "bootstrap.servers": format!("{BROKER_V4}:{PORT_SASL}"),
+            "security.protocol": "SASL_PLAINTEXT",
+            "sasl.mechanism": "SCRAM-SHA-512",
+            "sasl.jaas.config": format!("{module} required username=\"{user}\" password=\"{PASSWORD}\";"),
+        });
+        Self { settings, ..self }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -37,6 +62,8 @@ pub enum Kind {
     Paced(f64),
     /// 10 KiB records in large batches, flat out: for ever, or this many from each client.
     Bulk(Option<u32>),
+    /// The same, with 1 KiB records and the default settings.
+    Plain(Option<u32>),
     /// Reads the topic from its start, in groups whose names begin with this.
     Consume(String),
 }
@@ -45,9 +72,13 @@ pub const BULK_RECORD: u32 = 10_240;
 
 impl Jvm {
     pub fn start(lab: &Lab, name: &str) -> Result<Self> {
-        let class_path = format!("{}:{}", setting("LAB_JAVA_CLIENT")?, setting("LAB_KAFKA")?);
+        let class_path = format!("{}:{}", setting("LAB_JAVA_CLIENT")?, setting("LAB_KAFKA_4_4")?);
         let mut command = broker::java(&lab.clients, "768m", &class_path);
-        command.arg("Load").stdin(Stdio::piped()).stdout(Stdio::piped());
+        command
+            .arg(format!("-Djava.io.tmpdir={}", lab.path("").display()))
+            .arg("Load")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
         let mut process = Process::spawn(&mut command, lab.path(&format!("{name}.log")))?;
         let answers = BufReader::new(process.child.stdout.take().context("no pipe")?);
         Ok(Self {
@@ -58,7 +89,10 @@ impl Jvm {
 
     fn ask<T: DeserializeOwned>(&self, verb: &str, name: &str, mut command: Value) -> Result<T> {
         (command["do"], command["name"]) = (verb.into(), name.into());
-        command["settings"]["bootstrap.servers"] = self.bootstrap.to_string().into();
+        let bootstrap = &mut command["settings"]["bootstrap.servers"];
+        if bootstrap.is_null() {
+            *bootstrap = self.bootstrap.to_string().into();
+        }
         let (process, answers) = &mut *self.process.borrow_mut();
         writeln!(process.child.stdin.as_mut().context("no pipe")?, "{command}")?;
         let mut line = String::new();
@@ -80,6 +114,11 @@ impl Jvm {
             json!({ "segment.bytes": 4 << 20, "retention.bytes": 1 })
         };
         self.tell("create", name, json!({ "partitions": partitions, "config": config }))
+    }
+
+    /// With one partition, on the broker of this number.
+    pub fn create_topic_on(&self, name: &str, broker: u32) -> Result<()> {
+        self.tell("create", name, json!({ "broker": broker }))
     }
 
     pub fn delete_topic(&self, name: &str) -> Result<()> {
@@ -104,11 +143,15 @@ impl Jvm {
                     json!({ "size": BULK_RECORD, "records": records, "settings": settings }),
                 )
             }
+            Kind::Plain(records) => ("produce", json!({ "size": 1024, "records": records })),
             Kind::Consume(group) => ("consume", json!({ "group": group })),
         };
         (command["topic"], command["clients"]) = (work.topic.as_str().into(), work.clients.into());
         command["settings"]["client.id"] = work.client_id.as_str().into();
-        let name = format!("{verb} {} {}", work.client_id, work.topic);
+        for (key, value) in work.settings.as_object().into_iter().flatten() {
+            command["settings"][key] = value.clone();
+        }
+        let name = format!("{} {} {:?}", work.client_id, work.topic, work.kind);
         self.tell(verb, &name, command)?;
         Ok(Job { jvm: self, name, samples: Samples::default(), state: State::default() })
     }
@@ -129,6 +172,7 @@ struct State {
     errors: Vec<String>,
     retries: u64,
     disconnects: u64,
+    received: u64,
     finished: bool,
 }
 
@@ -153,6 +197,11 @@ impl Job<'_> {
 
     pub fn started(&self) -> Seconds {
         self.state.started as f64 / 1e9
+    }
+
+    /// Bytes that the clients say they have read from their sockets, as of the last update.
+    pub fn received(&self) -> u64 {
+        self.state.received
     }
 
     pub fn wait_for_traffic(&mut self) -> Result<()> {

@@ -6,10 +6,13 @@ pub mod contest;
 pub mod enforcer;
 pub mod java;
 pub mod lab;
+pub mod libraries;
 pub mod namespace;
+pub mod pki;
 pub mod process;
 pub mod samples;
 pub mod streams;
+pub mod wire;
 
 pub const MB: f64 = 1e6;
 

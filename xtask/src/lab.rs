@@ -10,16 +10,33 @@ use anyhow::Result;
 use crate::shell::{Run, cargo, command, path, sudo, target_dir};
 use crate::{clients, setup};
 
+/// How much of the lab a task uses.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Needs {
+    Java,
+    AllClients,
+    OlderKafka,
+}
+
 /// Does the lab's set-up, and gives the words that run a program in it.
-pub fn prepare() -> Result<Vec<String>> {
-    setup::system_packages()?;
+pub fn prepare(needs: Needs) -> Result<Vec<String>> {
+    setup::system_packages(needs)?;
     let kafka = clients::jars("kafka-4.4")?;
-    let settings = [
-        format!("PATH={}", path()),
-        format!("LAB_ENFORCER={}", target_dir()?.join("release/kafka-enforcer").display()),
-        format!("LAB_JAVA_CLIENT={}", clients::java(&kafka)?.display()),
-        format!("LAB_KAFKA={}", kafka.display()),
+    let mut paths = vec![
+        ("PATH", path().into()),
+        ("LAB_ENFORCER", target_dir()?.join("release/kafka-enforcer")),
+        ("LAB_JAVA_CLIENT", clients::java(&kafka)?),
+        ("LAB_KAFKA_4_4", kafka),
     ];
+    if needs >= Needs::AllClients {
+        paths.push(("LAB_GO_CLIENT", clients::go()?));
+        paths.push(("LAB_PYTHON", clients::python()?.join("python")));
+        paths.push(("LAB_NODE_CLIENT", clients::node()?.join("client.js")));
+    }
+    if needs >= Needs::OlderKafka {
+        paths.push(("LAB_KAFKA_3_9", clients::jars("kafka-3.9")?));
+    }
+    let settings = paths.into_iter().map(|(name, path)| format!("{name}={}", path.display()));
     Ok(sudo().into_iter().chain(["env"]).map(String::from).chain(settings).collect())
 }
 
@@ -34,15 +51,15 @@ fn release(subcommand: &str) -> Command {
     ])
 }
 
-pub fn run(program: &str, arguments: &[String]) -> Result<()> {
-    let runner = prepare()?;
+pub fn run(program: &str, needs: Needs, arguments: &[String]) -> Result<()> {
+    let runner = prepare(needs)?;
     release("build").run()?;
     let program = target_dir()?.join("release").join(program);
     Err(command(&runner[0], &runner[1..]).arg(program).args(arguments).exec().into())
 }
 
 pub fn test(filter: Option<&str>) -> Result<()> {
-    let runner = format!("target.'cfg(all())'.runner={:?}", prepare()?);
+    let runner = format!("target.'cfg(all())'.runner={:?}", prepare(Needs::AllClients)?);
     release("build").run()?;
     // One at a time: a lab that shares its cores measures the other lab.
     release("test")

@@ -1,7 +1,8 @@
 //! Each language's formatter and linter.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
+use crate::lab::Needs;
 use crate::shell::{Run, cargo, command};
 use crate::{clients, setup, toolchain};
 
@@ -11,14 +12,25 @@ pub fn all() -> Result<()> {
     cargo(["clippy", "--locked", "--workspace", "--all-targets"]).args(DENY_WARNINGS).run()?;
     toolchain::cargo_for_bpf("clippy")?.args(DENY_WARNINGS).run()?;
 
-    setup::system_packages()?;
+    setup::system_packages(Needs::AllClients)?;
     command("java", ["-Dorg.checkstyle.google.severity=error", "-cp"])
         .arg(clients::jars("checkstyle")?)
-        .args([
-            "com.puppycrawl.tools.checkstyle.Main",
-            "-c",
-            "/google_checks.xml",
-            clients::JAVA_SOURCES,
-        ])
-        .run()
+        .args(["com.puppycrawl.tools.checkstyle.Main", "-c", "/google_checks.xml", clients::JAVA])
+        .run()?;
+
+    let unformatted = command("gofmt", ["-d", clients::GO]).output()?.stdout;
+    ensure!(
+        unformatted.is_empty(),
+        "gofmt would change:\n{}",
+        String::from_utf8_lossy(&unformatted)
+    );
+    command("go", ["vet", "-buildvcs=false"]).current_dir(clients::GO).run()?;
+
+    let python = clients::python()?;
+    command(python.join("ruff"), ["check", "--no-cache", clients::PYTHON]).run()?;
+    command(python.join("ruff"), ["format", "--check", "--no-cache", clients::PYTHON]).run()?;
+    command(python.join("mypy"), ["--strict", "--cache-dir=/dev/null", clients::PYTHON]).run()?;
+
+    let node = clients::node()?;
+    command(node.join("node_modules/.bin/eslint"), ["--max-warnings=0"]).current_dir(node).run()
 }

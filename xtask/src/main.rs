@@ -13,6 +13,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 
+use crate::lab::Needs;
 use crate::shell::{Run, cargo};
 
 #[derive(Parser)]
@@ -54,10 +55,10 @@ fn run(task: Task) -> Result<()> {
     std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))?;
     setup::toolchain()?;
     match task {
-        Task::Setup => lab::prepare().map(drop),
+        Task::Setup => lab::prepare(Needs::OlderKafka).map(drop),
         Task::Build => cargo(["build", "--release", "--locked", "--package=enforcer-user"]).run(),
-        Task::Demo => lab::run("demo", &[]),
-        Task::Bench { arguments } => lab::run("bench", &arguments),
+        Task::Demo => lab::run("demo", Needs::Java, &[]),
+        Task::Bench { arguments } => lab::run("bench", Needs::OlderKafka, &arguments),
         Task::Lint => lint::all(),
         Task::Test { filter } => {
             cargo(["test", "--locked"]).args(&filter).run()?;

@@ -6,7 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::shell::{Run, cargo, command, is_installed, once, sudo};
+use crate::lab::Needs;
+use crate::shell::{Run, cargo, command, is_installed, once, path, sudo};
 use crate::toolchain::{self, BPF_LINKER_VERSION, rustc};
 
 pub fn toolchain() -> Result<()> {
@@ -81,19 +82,29 @@ fn bpf_linker() -> Result<()> {
     })
 }
 
-/// A program that the lab needs, and its package for apt and for dnf.
-const PROGRAMS: &[(&str, [&str; 2])] = &[
-    ("ip", ["iproute2", "iproute"]),
-    ("tc", ["iproute2", "iproute-tc"]),
-    ("nft", ["nftables", "nftables"]),
-    ("ethtool", ["ethtool", "ethtool"]),
-    ("setpriv", ["util-linux", "util-linux"]),
-    ("javac", ["default-jdk-headless", "java-latest-openjdk-devel"]),
-    ("mvn", ["maven", "maven"]),
+/// A command that shows a tool to be there, who needs it, and its package for apt and for dnf.
+const TOOLS: &[(&str, Needs, [&str; 2])] = &[
+    ("ip -V", Needs::Java, ["iproute2", "iproute"]),
+    ("tc -V", Needs::Java, ["iproute2", "iproute-tc"]),
+    ("javac -version", Needs::Java, ["default-jdk-headless", "java-latest-openjdk-devel"]),
+    ("mvn -version", Needs::Java, ["maven", "maven"]),
+    ("nft --version", Needs::AllClients, ["nftables", "nftables"]),
+    ("ethtool --version", Needs::AllClients, ["ethtool", "ethtool"]),
+    ("setpriv --version", Needs::AllClients, ["util-linux", "util-linux"]),
+    ("openssl version", Needs::AllClients, ["openssl", "openssl"]),
+    ("go version", Needs::AllClients, ["golang-go", "golang"]),
+    ("npm --version", Needs::AllClients, ["npm", "npm"]),
+    ("python3 -m ensurepip --version", Needs::AllClients, ["python3-venv", "python3"]),
 ];
 
-pub fn system_packages() -> Result<()> {
-    let missing: Vec<_> = PROGRAMS.iter().filter(|(program, _)| !is_installed(program)).collect();
+pub fn system_packages(needs: Needs) -> Result<()> {
+    let works = |check: &str| {
+        let mut words = check.split(' ');
+        let output = command(words.next().unwrap_or_default(), words).env("PATH", path()).output();
+        output.is_ok_and(|output| output.status.success())
+    };
+    let missing: Vec<_> =
+        TOOLS.iter().filter(|(check, needed_by, _)| *needed_by <= needs && !works(check)).collect();
     if missing.is_empty() {
         return Ok(());
     }
@@ -104,14 +115,14 @@ pub fn system_packages() -> Result<()> {
             .chain(words.iter().copied());
         command(words.next().unwrap_or_default(), words)
     };
-    let packages = |column: usize| missing.iter().map(move |(_, packages)| packages[column]);
+    let packages = |column: usize| missing.iter().map(move |(.., packages)| packages[column]);
     if is_installed("apt-get") {
         as_root(&["apt-get", "update"]).run()?;
         as_root(&["apt-get", "install", "-y", "--no-install-recommends"]).args(packages(0)).run()
     } else if is_installed("dnf") {
         as_root(&["dnf", "install", "-y"]).args(packages(1)).run()
     } else {
-        let programs: Vec<_> = missing.iter().map(|(program, _)| *program).collect();
-        bail!("install the packages that provide {}, and run this again", programs.join(", "))
+        let names: Vec<_> = packages(0).collect();
+        bail!("install what Debian calls {}, and run this again", names.join(", "))
     }
 }

@@ -2,8 +2,8 @@
 //! and pairs responses with requests.
 
 use super::Host;
-use super::program::{self, CLIENT_ID_ALONE, END};
-use super::state::{Conversation, Footing, PENDING, Pending, Stream};
+use super::program::{self, CLIENT_ID_ALONE, END, HEADER};
+use super::state::{Answer, Conversation, Footing, PENDING, Pending, Stream};
 use crate::arch::masked;
 use crate::maps::{Topic, Trouble};
 use crate::packet::{Segment, Seq};
@@ -17,6 +17,8 @@ const MAX_FRAME: u32 = 1 << 30;
 const MAX_IN_FLIGHT: u32 = 1 << 16;
 /// With `acks=0` nothing is ever answered, so this many frames in a row confirm a guess too.
 const FRAMES_TO_CONFIRM: u32 = 3;
+
+const PRODUCE_KEY: u32 = 0;
 
 /// Parses one packet: of requests if `INCOMING`, else of responses.
 pub struct Reader<'a, H, const INCOMING: bool> {
@@ -41,6 +43,9 @@ impl<'a, H: Host, const INCOMING: bool> Reader<'a, H, INCOMING> {
     #[inline(always)]
     pub fn read(host: &'a H, talk: &'a mut Conversation, segment: &'a Segment) {
         let mut reader = Self { host, talk, segment };
+        if reader.is_encrypted() {
+            return;
+        }
         let stream = reader.stream();
         let only_records = stream.footing == Footing::SURE && !stream.want.before(segment.end());
         if only_records || stream.busy.swap(1) != 0 {
@@ -49,7 +54,8 @@ impl<'a, H: Host, const INCOMING: bool> Reader<'a, H, INCOMING> {
         if reader.find_place() {
             H::repeat(MAX_STEPS, || reader.turn());
             let stream = reader.stream();
-            if stream.footing != Footing::HUNTING && stream.want.before(segment.end()) {
+            let has_more = stream.footing != Footing::HUNTING && stream.want.before(segment.end());
+            if has_more && !reader.is_encrypted() {
                 host.trouble(Trouble::OutOfSteps);
                 reader.abandon_frame();
             }
@@ -62,9 +68,19 @@ impl<'a, H: Host, const INCOMING: bool> Reader<'a, H, INCOMING> {
         if INCOMING { &mut self.talk.requests } else { &mut self.talk.responses }
     }
 
+    /// Of a TLS stream, only the start of the client's first message can be read.
+    #[inline(always)]
+    fn is_encrypted(&self) -> bool {
+        self.talk.is_tls != 0 && (!INCOMING || self.talk.requests.at == u32::from(HEADER))
+    }
+
     #[inline(always)]
     fn turn(&mut self) -> bool {
-        if self.stream().footing == Footing::HUNTING { self.search() } else { self.step() }
+        if self.stream().footing == Footing::HUNTING {
+            self.search()
+        } else {
+            !self.is_encrypted() && self.step()
+        }
     }
 
     #[inline(always)]
@@ -76,6 +92,9 @@ impl<'a, H: Host, const INCOMING: bool> Reader<'a, H, INCOMING> {
     #[inline(always)]
     fn find_place(&mut self) -> bool {
         if INCOMING {
+            if self.talk.is_tls != 0 {
+                return self.covers(self.talk.requests.want);
+            }
             self.check_guess();
         }
         let (start, end) = (self.segment.seq, self.segment.end());
@@ -151,8 +170,9 @@ impl<'a, H: Host, const INCOMING: bool> Reader<'a, H, INCOMING> {
     #[inline(always)]
     pub(super) fn abandon_frame(&mut self) {
         if self.stream().footing == Footing::SURE {
-            self.host.trouble(Trouble::SkippedFrame);
-            self.talk.unbroken = 0;
+            if self.talk.is_tls == 0 {
+                self.host.trouble(Trouble::SkippedFrame);
+            }
             self.stream().end_frame();
         } else {
             self.lose_boundary();
@@ -188,7 +208,7 @@ impl<'a, H: Host, const INCOMING: bool> Reader<'a, H, INCOMING> {
         stream.frame_bytes = header.size + 4;
         stream.frame_end = stream.want.plus(stream.frame_bytes.wrapping_sub(Self::HEADER_BYTES));
         stream.topic = Topic::default();
-        stream.group = 0;
+        (stream.group, stream.partition, stream.position) = (0, -1, -1);
         stream.turns = stream.turns.wrapping_add(1);
         if stream.footing != Footing::SURE {
             if stream.guessed_frames == 0
@@ -198,7 +218,8 @@ impl<'a, H: Host, const INCOMING: bool> Reader<'a, H, INCOMING> {
                 stream.guessed_frames = 0;
             }
             stream.guessed_frames += 1;
-            let is_unanswerable = !INCOMING || (stream.unanswered != 0 && stream.disproved == 0);
+            let is_unanswerable =
+                !INCOMING || (stream.answer == Answer::NONE && stream.disproved == 0);
             if is_unanswerable && stream.guessed_frames > FRAMES_TO_CONFIRM {
                 stream.confirm();
             }
@@ -210,13 +231,16 @@ impl<'a, H: Host, const INCOMING: bool> Reader<'a, H, INCOMING> {
 
     #[inline(always)]
     fn begin_request(&mut self, header: Header, turn: u32) -> u16 {
+        if self.talk.requests.answer == Answer::UNREAD {
+            self.talk.unbroken = 0;
+        }
+        self.talk.requests.answer =
+            if header.key == PRODUCE_KEY { Answer::UNREAD } else { Answer::DUE };
         let entry = program::entry(header.key, header.version);
         if entry.request == 0 {
             if program::entry(header.key, 0).request != 0 && self.stream().footing == Footing::SURE
             {
                 self.host.trouble(Trouble::UnknownVersion);
-                // If this is a Produce, whether it will be answered is not known.
-                self.talk.unbroken = 0;
             }
             return CLIENT_ID_ALONE;
         }

@@ -23,9 +23,19 @@ pub enum Field {
     Embedded(&'static [Row]),
     /// An array of which only the first structure is read. Nothing after is read.
     First(&'static [Row]),
-    GroupId,
-    TopicName,
+    Name(Role),
     TopicId,
+    Partition,
+    /// A fetch's offset in a request, and the partition's high watermark in a response.
+    Position,
+    /// A byte. The rest is read only if it is zero.
+    ZeroByte,
+    /// SaslHandshake's `Mechanism`, and the `ErrorCode` that answers it.
+    Mechanism,
+    MechanismReply,
+    /// SaslAuthenticate's `AuthBytes`, and the `ErrorCode` that answers it.
+    Token,
+    TokenReply,
     /// Produce's `Acks`: zero means that no response will come.
     Acks,
     /// JoinGroup's `ProtocolType`: the rest is read only if it is `consumer`.
@@ -33,6 +43,18 @@ pub enum Field {
     Records(Activity),
     /// Takes no bytes, and reports the topic and group read so far.
     Report(Activity),
+}
+
+/// What a name is the name of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Role {
+    ClientId,
+    Group,
+    Topic,
+    SoftwareName,
+    SoftwareVersion,
+    Server,
 }
 
 /// A field, and the versions that have it.
@@ -74,8 +96,12 @@ const fn api(key: u8, last_version: u8, first_flexible: u8, request: &'static [R
 
 use Field::*;
 
+const NEVER: u8 = u8::MAX;
+const GROUP_ID: Field = Name(Role::Group);
+const TOPIC_NAME: Field = Name(Role::Topic);
 const GROUP: Row = all(Report(Activity::GROUP));
-const GROUP_ALONE: &[Row] = &[all(GroupId), GROUP];
+const GROUP_PARTITIONS: Row = all(Values(&[all(Partition), GROUP]));
+const GROUP_ALONE: &[Row] = &[all(GROUP_ID), GROUP];
 
 pub const APIS: &[Api] = &[
     api(0, 13, 9, PRODUCE),
@@ -83,10 +109,14 @@ pub const APIS: &[Api] = &[
     Api { response: METADATA_RESPONSE, ..api(3, 13, 9, &[]) },
     api(8, 10, 8, OFFSET_COMMIT),
     api(9, 10, 6, OFFSET_FETCH),
+    api(10, 6, 3, FIND_COORDINATOR),
     api(11, 9, 6, JOIN_GROUP),
     api(12, 4, 4, GROUP_ALONE), // Heartbeat
     api(13, 5, 4, GROUP_ALONE), // LeaveGroup
     api(14, 5, 4, GROUP_ALONE), // SyncGroup
+    Api { response: &[all(MechanismReply)], ..api(17, 1, NEVER, &[all(Mechanism)]) },
+    api(18, 5, 3, &[since(3, Name(Role::SoftwareName)), since(3, Name(Role::SoftwareVersion))]),
+    Api { response: &[all(TokenReply)], ..api(36, 2, 2, &[all(Token)]) },
     api(68, 1, 0, CONSUMER_GROUP_HEARTBEAT),
     api(76, 1, 0, SHARE_GROUP_HEARTBEAT),
     Api { response: SHARE_FETCH_RESPONSE, ..api(78, 2, 0, SHARE_FETCH) },
@@ -99,9 +129,9 @@ const PRODUCE: &[Row] = &[
     all(Acks),
     all(Fixed(4)), // TimeoutMs
     all(Structs(&[
-        until(12, TopicName),
+        until(12, TOPIC_NAME),
         since(13, TopicId),
-        all(Structs(&[all(Fixed(4)), all(Records(Activity::PRODUCE))])),
+        all(Structs(&[all(Partition), all(Records(Activity::PRODUCE))])),
     ])),
 ];
 
@@ -112,13 +142,13 @@ const FETCH: &[Row] = &[
     since(4, Fixed(1)),  // IsolationLevel
     since(7, Fixed(8)),  // SessionId, SessionEpoch
     all(Structs(&[
-        until(12, TopicName),
+        until(12, TOPIC_NAME),
         since(13, TopicId),
-        all(Report(Activity::FETCH)),
         all(Structs(&[
-            all(Fixed(4)),       // Partition
-            since(9, Fixed(4)),  // CurrentLeaderEpoch
-            all(Fixed(8)),       // FetchOffset
+            all(Partition),
+            since(9, Fixed(4)), // CurrentLeaderEpoch
+            all(Position),
+            all(Report(Activity::FETCH)),
             since(12, Fixed(4)), // LastFetchedEpoch
             since(5, Fixed(8)),  // LogStartOffset
             all(Fixed(4)),       // PartitionMaxBytes
@@ -130,10 +160,12 @@ const FETCH_RESPONSE: &[Row] = &[
     since(1, Fixed(4)), // ThrottleTimeMs
     since(7, Fixed(6)), // ErrorCode, SessionId
     all(Structs(&[
-        until(12, TopicName),
+        until(12, TOPIC_NAME),
         since(13, TopicId),
         all(Structs(&[
-            all(Fixed(14)),                       // PartitionIndex, ErrorCode, HighWatermark
+            all(Partition),
+            all(Fixed(2)), // ErrorCode
+            all(Position),
             since(4, Fixed(8)),                   // LastStableOffset
             since(5, Fixed(8)),                   // LogStartOffset
             since(4, Structs(&[all(Fixed(16))])), // AbortedTransactions
@@ -154,7 +186,7 @@ const METADATA_RESPONSE: &[Row] = &[
 
 const METADATA_TOPIC: &[Row] = &[
     all(Fixed(2)), // ErrorCode
-    all(TopicName),
+    all(TOPIC_NAME),
     all(TopicId),
     all(Report(Activity::NAMING)),
     all(Fixed(1)), // IsInternal
@@ -163,18 +195,20 @@ const METADATA_TOPIC: &[Row] = &[
 ];
 
 const OFFSET_COMMIT: &[Row] = &[
-    all(GroupId),
+    all(GROUP_ID),
     GROUP,
     since(1, Fixed(4)),      // GenerationIdOrMemberEpoch
     since(1, Text),          // MemberId
     since(7, Text),          // GroupInstanceId
     between(2, 4, Fixed(8)), // RetentionTimeMs
     all(Structs(&[
-        until(9, TopicName),
+        until(9, TOPIC_NAME),
         since(10, TopicId),
         GROUP,
         all(Structs(&[
-            all(Fixed(12)),          // PartitionIndex, CommittedOffset
+            all(Partition),
+            GROUP,
+            all(Fixed(8)),           // CommittedOffset
             since(6, Fixed(4)),      // CommittedLeaderEpoch
             between(1, 1, Fixed(8)), // CommitTimestamp
             all(Text),               // CommittedMetadata
@@ -183,10 +217,10 @@ const OFFSET_COMMIT: &[Row] = &[
 ];
 
 const OFFSET_FETCH_TOPICS: Field =
-    Structs(&[until(9, TopicName), since(10, TopicId), GROUP, all(FixedArray(4))]);
+    Structs(&[until(9, TOPIC_NAME), since(10, TopicId), GROUP, GROUP_PARTITIONS]);
 
 const OFFSET_FETCH_GROUP: &[Row] = &[
-    all(GroupId),
+    all(GROUP_ID),
     GROUP,
     since(9, Text),     // MemberId
     since(9, Fixed(4)), // MemberEpoch
@@ -194,16 +228,24 @@ const OFFSET_FETCH_GROUP: &[Row] = &[
 ];
 
 const OFFSET_FETCH: &[Row] = &[
-    until(7, GroupId),
+    until(7, GROUP_ID),
     until(7, Report(Activity::GROUP)),
     until(7, OFFSET_FETCH_TOPICS),
     since(8, Structs(OFFSET_FETCH_GROUP)),
 ];
 
-const TOPIC_NAMES: Row = all(Values(&[all(TopicName), GROUP]));
+/// The byte is `KeyType`, which is zero for a group.
+const FIND_COORDINATOR: &[Row] = &[
+    until(3, GROUP_ID),
+    since(1, ZeroByte),
+    until(3, Report(Activity::GROUP)),
+    since(4, Values(GROUP_ALONE)),
+];
+
+const TOPIC_NAMES: Row = all(Values(&[all(TOPIC_NAME), GROUP]));
 
 const JOIN_GROUP: &[Row] = &[
-    all(GroupId),
+    all(GROUP_ID),
     GROUP,
     all(Fixed(4)),      // SessionTimeoutMs
     since(1, Fixed(4)), // RebalanceTimeoutMs
@@ -215,7 +257,7 @@ const JOIN_GROUP: &[Row] = &[
 ];
 
 const CONSUMER_GROUP_HEARTBEAT: &[Row] = &[
-    all(GroupId),
+    all(GROUP_ID),
     GROUP,
     all(Text),     // MemberId
     all(Fixed(4)), // MemberEpoch
@@ -225,11 +267,11 @@ const CONSUMER_GROUP_HEARTBEAT: &[Row] = &[
     TOPIC_NAMES,
     since(1, Text), // SubscribedTopicRegex
     all(Text),      // ServerAssignor
-    all(Structs(&[all(TopicId), GROUP, all(FixedArray(4))])),
+    all(Structs(&[all(TopicId), GROUP, GROUP_PARTITIONS])),
 ];
 
 const SHARE_GROUP_HEARTBEAT: &[Row] = &[
-    all(GroupId),
+    all(GROUP_ID),
     GROUP,
     all(Text),     // MemberId
     all(Fixed(4)), // MemberEpoch
@@ -238,7 +280,7 @@ const SHARE_GROUP_HEARTBEAT: &[Row] = &[
 ];
 
 const SHARE_FETCH: &[Row] = &[
-    all(GroupId),
+    all(GROUP_ID),
     GROUP,
     all(Text),          // MemberId
     all(Fixed(16)),     // ShareSessionEpoch, MaxWaitMs, MinBytes, MaxBytes
@@ -246,10 +288,10 @@ const SHARE_FETCH: &[Row] = &[
     since(2, Fixed(2)), // ShareAcquireMode, IsRenewAck
     all(Structs(&[
         all(TopicId),
-        all(Report(Activity::FETCH)),
         all(Structs(&[
-            all(Fixed(4)),                                       // PartitionIndex
-            until(0, Fixed(4)),                                  // PartitionMaxBytes
+            all(Partition),
+            all(Report(Activity::FETCH)),
+            until(0, Fixed(4)), // PartitionMaxBytes
             all(Structs(&[all(Fixed(16)), all(FixedArray(1))])), // AcknowledgementBatches
         ])),
     ])),
@@ -262,7 +304,8 @@ const SHARE_FETCH_RESPONSE: &[Row] = &[
     all(Structs(&[
         all(TopicId),
         all(Structs(&[
-            all(Fixed(6)), // PartitionIndex, ErrorCode
+            all(Partition),
+            all(Fixed(2)), // ErrorCode
             all(Text),     // ErrorMessage
             all(Fixed(2)), // AcknowledgeErrorCode
             all(Text),     // AcknowledgeErrorMessage

@@ -2,11 +2,13 @@
 //!
 //! [`layouts`] describes the messages, [`program`] compiles those descriptions into a table of
 //! operations, `step` runs one operation, `frames` keeps the place in the stream, and `hunt` finds
-//! it when it is not known. Records are jumped over, never read.
+//! it when it is not known. `login` follows SASL. Records and secrets are jumped over, never read.
 
 mod frames;
 mod hunt;
 pub mod layouts;
+mod login;
+mod names;
 mod program;
 mod state;
 mod step;
@@ -14,7 +16,7 @@ mod step;
 pub use frames::Reader;
 pub use state::Conversation;
 
-use crate::maps::{Name, NameHash, Sighting, Trouble};
+use crate::maps::{Amount, Name, NameHash, Sighting, Trouble};
 use crate::meter::Bucket;
 use crate::packet::Bytes;
 
@@ -28,6 +30,6 @@ pub trait Host: Bytes {
     fn may_search(&self, budget: &mut Bucket, bytes: u32) -> bool;
     fn knows_name(&self, hash: NameHash) -> bool;
     fn learn_name(&self, hash: NameHash, name: &Name);
-    fn sighted(&self, sighting: &Sighting, record_bytes: u32);
+    fn sighted(&self, sighting: &Sighting, amount: &Amount);
     fn trouble(&self, trouble: Trouble);
 }

@@ -1,6 +1,6 @@
 //! Compiles the layouts, at build time, into one flat table of operations per API version.
 
-use super::layouts::{APIS, Field, Row};
+use super::layouts::{APIS, Field, Role, Row};
 use crate::arch::masked;
 
 const OPS: usize = 4096;
@@ -16,6 +16,13 @@ pub const HEADER: u16 = 0;
 pub const END: u16 = 1;
 /// Reads a request's client id and nothing else.
 pub const CLIENT_ID_ALONE: u16 = 2;
+/// Read the user's name in the first token of a login.
+pub const PLAIN_TOKEN: u16 = 5;
+pub const SCRAM_TOKEN: u16 = 9;
+/// Takes a token that came back without a Kafka header as a success, since failure is a close.
+pub const BARE_REPLY: u16 = 15;
+/// Reads the server's name in a TLS ClientHello.
+pub const CLIENT_HELLO: u16 = 17;
 
 /// How an operation gets its operand.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,9 +30,11 @@ pub const CLIENT_ID_ALONE: u16 = 2;
 pub enum Read {
     Nothing,
     Header,
+    Byte,
     /// A signed length, where -1 is null.
     I16,
     I32,
+    I64,
     /// A length plus one, where zero is null.
     Compact,
     Varint,
@@ -49,10 +58,28 @@ pub enum Act {
     Repeat,
     /// Ends the frame if the operand is zero.
     EndIfEmpty,
+    /// Ends the frame unless the operand is `arg`.
+    Expect,
+    Jump,
+    JumpIfZero,
+    /// Ends the frame after as many bytes as the operand says.
+    Bound,
     NameLength,
-    ClientId,
-    GroupId,
-    TopicName,
+    /// `arg` is its role.
+    Name,
+    Partition,
+    Position,
+    /// `arg` is one if tokens will come without Kafka's headers.
+    Mechanism,
+    MechanismReply,
+    Token,
+    TokenReply,
+    /// Stay on this operation until the byte is `arg`. The second keeps the bytes before it.
+    SkipUntil,
+    UserUntil,
+    /// Jumps unless the operand is `arg`.
+    JumpUnless,
+    Claim,
     /// `arg` is one if the topic's name came just before.
     TopicId,
     ConsumerProtocol,
@@ -112,6 +139,8 @@ const fn compile() -> Program {
     out.end();
     out.client_id();
     out.end();
+    out.tokens();
+    out.client_hello();
 
     let mut index = 0;
     while index < APIS.len() {
@@ -158,7 +187,51 @@ impl Compiler {
     /// The client id has a classic length even in flexible headers.
     const fn client_id(&mut self) {
         self.emit(Read::I16, Act::NameLength, 0);
-        self.emit(Read::Name, Act::ClientId, 0);
+        self.emit(Read::Name, Act::Name, Role::ClientId as u8);
+    }
+
+    /// Byte by byte, so that the password after a name is never copied.
+    const fn tokens(&mut self) {
+        // authzid NUL user NUL password
+        assert!(self.len == PLAIN_TOKEN);
+        self.emit(Read::Byte, Act::SkipUntil, 0);
+        self.emit(Read::Byte, Act::UserUntil, 0);
+        self.emit(Read::Nothing, Act::Claim, 0);
+        self.end();
+
+        // n,[a=authzid],[m=reserved,]n=user,r=nonce
+        assert!(self.len == SCRAM_TOKEN);
+        self.emit(Read::Byte, Act::SkipUntil, b',');
+        let attribute = self.emit(Read::Byte, Act::SkipUntil, b',');
+        let letter = self.emit(Read::Byte, Act::JumpUnless, b'n');
+        self.ops[letter].jump = attribute as u16;
+        self.lead = 1;
+        self.emit(Read::Byte, Act::UserUntil, b',');
+        self.emit(Read::Nothing, Act::Claim, 0);
+        self.end();
+
+        assert!(self.len == BARE_REPLY);
+        self.emit(Read::Nothing, Act::TokenReply, 0);
+        self.end();
+    }
+
+    /// RFC 8446, section 4.1.2, and RFC 6066, section 3.
+    const fn client_hello(&mut self) {
+        const HANDSHAKE_RECORD: u8 = 22;
+        assert!(self.len == CLIENT_HELLO);
+        self.emit(Read::Byte, Act::Expect, HANDSHAKE_RECORD);
+        self.lead = 42; // the record's and the message's headers, version, random
+        self.emit(Read::Byte, Act::Skip, 1); // session id
+        self.emit(Read::I16, Act::Skip, 1); // cipher suites
+        self.emit(Read::Byte, Act::Skip, 1); // compression methods
+        self.emit(Read::I16, Act::Bound, 0);
+        let extension = self.emit(Read::I16, Act::JumpIfZero, 0);
+        self.emit(Read::I16, Act::Skip, 1);
+        let again = self.emit(Read::Nothing, Act::Jump, 0);
+        (self.ops[again].jump, self.ops[extension].jump) = (extension as u16, self.len);
+        self.lead = 5; // the extension's and the list's lengths, the name's type
+        self.name(Act::Name, Role::Server as u8);
+        self.end();
     }
 
     const fn body(&mut self, rows: &[Row], first_flexible: u8) {
@@ -172,9 +245,9 @@ impl Compiler {
         if self.flexible { Read::Compact } else { classic }
     }
 
-    const fn name(&mut self, act: Act) {
+    const fn name(&mut self, act: Act, arg: u8) {
         self.emit(self.length(Read::I16), Act::NameLength, 0);
-        self.emit(Read::Name, act, 0);
+        self.emit(Read::Name, act, arg);
     }
 
     const fn tags(&mut self, depth: u8) {
@@ -225,11 +298,18 @@ impl Compiler {
                 self.rows(rows, depth);
                 self.end();
             }
-            Field::GroupId => self.name(Act::GroupId),
-            Field::TopicName => self.name(Act::TopicName),
-            Field::ConsumerProtocol => self.name(Act::ConsumerProtocol),
+            Field::Name(role) => self.name(Act::Name, role as u8),
+            Field::ConsumerProtocol => self.name(Act::ConsumerProtocol, 0),
+            Field::Mechanism => self.name(Act::Mechanism, (self.version == 0) as u8),
+            Field::MechanismReply => _ = self.emit(Read::I16, Act::MechanismReply, 0),
+            Field::Token => _ = self.emit(count, Act::Token, 0),
+            Field::TokenReply => _ = self.emit(Read::I16, Act::TokenReply, 0),
+            Field::Partition => _ = self.emit(Read::I32, Act::Partition, 0),
+            Field::Position => _ = self.emit(Read::I64, Act::Position, 0),
+            Field::ZeroByte => _ = self.emit(Read::Byte, Act::Expect, 0),
             Field::TopicId => {
-                let named = matches!(self.ops[self.len as usize - 1].act, Act::TopicName);
+                let before = self.ops[self.len as usize - 1];
+                let named = matches!(before.act, Act::Name) && before.arg == Role::Topic as u8;
                 self.emit(Read::Uuid, Act::TopicId, named as u8);
             }
             Field::Acks => _ = self.emit(Read::I16, Act::Acks, 0),

@@ -2,10 +2,11 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::program::NESTING;
+use super::login::Login;
+use super::program::{CLIENT_HELLO, HEADER, NESTING};
 use crate::arch::Shared;
 use crate::flow::Handshake;
-use crate::maps::{FlowId, Name, NameHash, Topic};
+use crate::maps::{FlowEvent, FlowId, Identity, Name, NameHash, Topic};
 use crate::meter::Bucket;
 use crate::packet::Seq;
 
@@ -28,6 +29,17 @@ impl Footing {
     pub const SURE: Self = Self(3);
 }
 
+/// Whether the latest request will be answered. Only a Produce with `acks=0` is not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub(super) struct Answer(u32);
+
+impl Answer {
+    pub const DUE: Self = Self(0);
+    pub const NONE: Self = Self(1);
+    pub const UNREAD: Self = Self(2);
+}
+
 /// One direction of a connection.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -36,8 +48,13 @@ pub(super) struct Stream {
     pub field: Name,
     pub topic: Topic,
     pub group: NameHash,
+    /// The offset or watermark of the partition being read, or negative.
+    pub position: i64,
     /// Set while a CPU is parsing. Another that finds it set treats its packet as missed.
     pub busy: Shared,
+    pub partition: i32,
+    /// How many of the next frames are SASL tokens without a Kafka header.
+    pub bare_tokens: u32,
     pub footing: Footing,
     /// The next byte that the parser needs.
     pub want: Seq,
@@ -59,8 +76,7 @@ pub(super) struct Stream {
     /// Frames since then, and where the first one started.
     pub guessed_frames: u32,
     pub guessed_at: Seq,
-    /// The latest Produce expects no response.
-    pub unanswered: u32,
+    pub answer: Answer,
     /// The response that the guess was last held against, by its turn.
     pub checked_turn: u32,
     /// Guesses that the broker's answers have disproved.
@@ -90,21 +106,35 @@ pub struct Conversation {
     pub(super) responses: Stream,
     pub(super) requests: Stream,
     pub(super) pending: [Pending; PENDING],
-    /// Every byte since the handshake has been followed.
-    pub(super) unbroken: u64,
+    pub(super) login: Login,
     /// Bounds the search for a boundary in a stream that has none.
     pub(super) search_budget: Bucket,
+    /// Every frame since the handshake has been counted.
+    pub(super) unbroken: u32,
+    pub(super) is_tls: u32,
     pub flow: FlowId,
-    pub client_id: NameHash,
+    pub identity: Identity,
+    /// Goes up when `identity` changes.
+    pub revision: u32,
+    /// As in [`FlowEvent`].
+    pub flags: u32,
 }
 
 impl Conversation {
-    /// Starts both directions at their first byte.
+    /// Prepares a zeroed conversation. With a handshake, it is followed from its first byte.
     #[inline(always)]
-    pub fn open(&mut self, handshake: &Handshake) {
+    pub fn open(&mut self, is_tls: bool, handshake: Option<&Handshake>) {
+        self.is_tls = u32::from(is_tls);
+        let Some(handshake) = handshake else { return };
         self.requests.start_at(handshake.first_request, Footing::SURE);
         self.responses.start_at(handshake.first_response, Footing::SURE);
         self.unbroken = 1;
+        self.flags = FlowEvent::FROM_START;
+        if is_tls {
+            const LARGEST_RECORD: u32 = 5 + (1 << 14);
+            self.requests.at = u32::from(CLIENT_HELLO);
+            self.requests.frame_end = handshake.first_request.plus(LARGEST_RECORD);
+        }
     }
 
     /// The size of the latest frame in one direction, or zero if it is not known.
@@ -121,7 +151,7 @@ impl Stream {
         self.footing = footing;
         self.guessed_frames = 0;
         self.guessed_at = boundary;
-        self.unanswered = 0;
+        self.answer = Answer::DUE;
         self.frame_end = boundary;
         self.end_frame();
     }
@@ -136,7 +166,7 @@ impl Stream {
     #[inline(always)]
     pub fn end_frame(&mut self) {
         self.want = self.frame_end;
-        self.at = u32::from(super::program::HEADER);
+        self.at = u32::from(HEADER);
         self.have = 0;
     }
 }

@@ -3,9 +3,9 @@
 use super::Host;
 use super::frames::Reader;
 use super::program::{self, Act, END, NESTING, Op, Read};
-use super::state::Footing;
-use crate::arch::{hidden, masked};
-use crate::maps::{Activity, NAME_BYTES, Name, NameHash, Sighting, Topic};
+use super::state::{Answer, Footing};
+use crate::arch::masked;
+use crate::maps::{Activity, Amount, NAME_BYTES, Sighting};
 
 /// Kafka reads at most this many bytes of a 32-bit varint, padded or not.
 const VARINT_BYTES: u32 = 5;
@@ -44,7 +44,10 @@ impl<H: Host, const INCOMING: bool> Reader<'_, H, INCOMING> {
         let stream = self.stream();
         let (bytes, have) = match read {
             Read::Nothing => return Progress::Complete,
+            Read::Header if stream.bare_tokens != 0 => (4, stream.have),
             Read::Header => (Self::HEADER_BYTES, stream.have),
+            Read::Byte => (1, 0),
+            Read::I64 => (8, stream.have),
             Read::I16 => (2, stream.have),
             Read::I32 => (4, stream.have),
             Read::Uuid => (16, stream.have),
@@ -65,6 +68,7 @@ impl<H: Host, const INCOMING: bool> Reader<'_, H, INCOMING> {
         let stream = self.stream();
         let first = (stream.field.words[0].to_be() >> 32) as u32;
         match read {
+            Read::Byte => stream.value = first >> 24,
             Read::I16 => stream.value = (first as i32 >> 16).max(-1) as u32,
             Read::I32 => stream.value = (first as i32).max(-1) as u32,
             Read::Compact | Read::Varint => {
@@ -132,6 +136,7 @@ impl<H: Host, const INCOMING: bool> Reader<'_, H, INCOMING> {
                 return if is_doubtful { self.lose_boundary() } else { stream.end_frame() };
             }
             Act::Ignore => {}
+            Act::Header if stream.bare_tokens != 0 => next = u32::from(self.begin_bare_token()),
             Act::Header => {
                 let [low, high] = bytemuck::cast::<_, [[u32; 2]; 2]>([
                     stream.field.words[0],
@@ -160,14 +165,36 @@ impl<H: Host, const INCOMING: bool> Reader<'_, H, INCOMING> {
                 }
             }
             Act::EndIfEmpty if length == 0 => next = u32::from(END),
-            Act::EndIfEmpty => {}
-            Act::NameLength => stream.value = length,
-            Act::ClientId | Act::GroupId | Act::TopicName => {
-                skip = u64::from(length.saturating_sub(NAME_BYTES as u32));
-                self.name(op.act, length);
+            Act::Expect if value != u32::from(op.arg) => next = u32::from(END),
+            Act::Jump => next = u32::from(op.jump),
+            Act::JumpIfZero if value == 0 => next = u32::from(op.jump),
+            Act::JumpUnless if value != u32::from(op.arg) => next = u32::from(op.jump),
+            Act::SkipUntil if value != u32::from(op.arg) => return,
+            Act::UserUntil if value != u32::from(op.arg) => {
+                return self.talk.login.spell(value as u8);
             }
+            Act::EndIfEmpty
+            | Act::Expect
+            | Act::JumpIfZero
+            | Act::JumpUnless
+            | Act::SkipUntil
+            | Act::UserUntil => {}
+            Act::Bound => stream.frame_end = stream.want.plus(length),
+            Act::NameLength => stream.value = length,
+            Act::Name => {
+                skip = u64::from(length.saturating_sub(NAME_BYTES as u32));
+                self.name(op.arg, length);
+            }
+            Act::Partition => stream.partition = value as i32,
+            Act::Position => stream.position = u64::from_be(stream.field.words[0]) as i64,
+            Act::Mechanism => self.mechanism(length, op.arg != 0),
+            Act::MechanismReply => self.mechanism_reply(value),
+            Act::Token => next = u32::from(self.talk.login.begin_token()),
+            Act::TokenReply => self.token_reply(value),
+            Act::Claim => self.talk.login.claim(),
             Act::TopicId => {
                 stream.topic.id = [stream.field.words[0], stream.field.words[1]];
+                stream.partition = -1;
                 if op.arg == 0 {
                     stream.topic.name = 0;
                 }
@@ -178,7 +205,7 @@ impl<H: Host, const INCOMING: bool> Reader<'_, H, INCOMING> {
                 }
             }
             Act::Acks => {
-                stream.unanswered = u32::from(value == 0);
+                stream.answer = if value == 0 { Answer::NONE } else { Answer::DUE };
                 if stream.footing == Footing::ALIGNED {
                     // Records can imitate any request, but only a producer sends records.
                     stream.footing = Footing::GUESSED;
@@ -192,8 +219,8 @@ impl<H: Host, const INCOMING: bool> Reader<'_, H, INCOMING> {
             Act::Records | Act::Report => {
                 let bytes = if op.act == Act::Records { length } else { 0 };
                 skip = u64::from(bytes);
-                if (bytes != 0 || op.act == Act::Report) && self.fits(skip) {
-                    self.report(Activity(u64::from(op.arg)), bytes);
+                if self.fits(skip) {
+                    self.report(Activity(u32::from(op.arg)), bytes);
                 }
             }
         }
@@ -203,27 +230,6 @@ impl<H: Host, const INCOMING: bool> Reader<'_, H, INCOMING> {
         let stream = self.stream();
         stream.at = next;
         stream.want = stream.want.plus(skip as u32).plus(u32::from(program::op(next).lead));
-    }
-
-    /// Takes the name in `field`, which was `length` bytes long before it was cut.
-    #[inline(always)]
-    fn name(&mut self, role: Act, length: u32) {
-        let host = self.host;
-        let stream = self.stream();
-        if stream.footing < Footing::ALIGNED {
-            return;
-        }
-        stream.field.len = u64::from(length.min(NAME_BYTES as u32));
-        let hash = hash(&mut stream.field, host.seed() ^ u64::from(length));
-        if !host.knows_name(hash) {
-            clear_tail(&mut stream.field);
-            host.learn_name(hash, &stream.field);
-        }
-        match role {
-            Act::ClientId => self.talk.client_id = hash,
-            Act::GroupId => (stream.group, stream.topic) = (hash, Topic::default()),
-            _ => stream.topic = Topic { id: [0; 2], name: hash },
-        }
     }
 
     #[inline(always)]
@@ -240,41 +246,11 @@ impl<H: Host, const INCOMING: bool> Reader<'_, H, INCOMING> {
             activity,
             topic: stream.topic,
             group: if activity == Activity::GROUP { stream.group } else { 0 },
+            partition: stream.partition,
         };
-        host.sighted(&sighting, if stream.footing == Footing::SURE { bytes } else { 0 });
-    }
-}
-
-const WORDS: usize = NAME_BYTES / 8;
-
-/// A keyed hash of `name`, never zero. It clears the unused bytes of the name's last word.
-#[inline(always)]
-fn hash(name: &mut Name, seed: u64) -> NameHash {
-    let len = name.len as u32;
-    if !len.is_multiple_of(8) {
-        name.words[masked::<WORDS>(len / 8)] &= (!(u64::MAX << (len % 8 * 8))).to_le();
-    }
-    let mut hash = mix(seed);
-    for word in name.words.iter().take(masked::<{ 2 * WORDS }>(len.div_ceil(8))) {
-        hash = mix(hash ^ word);
-    }
-    hash | 1
-}
-
-/// Two rounds of multiply and fold, so that every input bit reaches every output bit.
-#[inline(always)]
-fn mix(value: u64) -> u64 {
-    const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
-    let value = (value ^ value >> 32).wrapping_mul(ODD);
-    (value ^ value >> 29).wrapping_mul(ODD)
-}
-
-/// Wipes what earlier fields left behind a name, before the daemon can see it.
-#[inline(always)]
-fn clear_tail(name: &mut Name) {
-    let used = name.len.div_ceil(8);
-    for (index, word) in name.words.iter_mut().enumerate() {
-        // All ones while index < used. A branch here would double the verifier's work each turn.
-        *word &= (hidden((index as u64).wrapping_sub(used)) as i64 >> 63) as u64;
+        let (offset, watermark) =
+            if INCOMING { (stream.position, -1) } else { (-1, stream.position) };
+        let bytes = if stream.footing == Footing::SURE { u64::from(bytes) } else { 0 };
+        host.sighted(&sighting, &Amount { bytes, offset, watermark });
     }
 }

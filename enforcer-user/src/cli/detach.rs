@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::{Format, block_on};
-use crate::daemon::control::{self, Request, Response};
+use crate::daemon::control::{self, Request};
 use crate::kernel;
 
 #[derive(Serialize)]
@@ -13,9 +13,9 @@ struct Outcome {
 }
 
 pub fn run(state_dir: &Path, format: &Format) -> Result<()> {
-    let detached = match control::call(state_dir, Request::Detach)? {
-        Some(Response::Detached(interface)) => vec![interface],
-        _ => block_on(kernel::remove_leftovers())?,
+    let detached = match control::call(state_dir, &Request::Detach)? {
+        Some(interface) => vec![interface],
+        None => block_on(kernel::remove_leftovers())?,
     };
     ensure!(
         !detached.is_empty(),

@@ -1,17 +1,24 @@
 //! The command line, with a file for each command.
 
 mod check;
+mod connections;
 mod detach;
+mod explain;
 mod run;
 mod status;
+mod topics;
 
 use std::io::{ErrorKind, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::daemon::control::{self, Request};
+use crate::model::Globs;
 
 /// Reservations, weights and limits for Kafka traffic, enforced in the Linux kernel.
 #[derive(Parser)]
@@ -32,6 +39,12 @@ enum Command {
     Check(check::Check),
     /// Show each class's traffic against its contract.
     Status(Format),
+    /// List the open connections, with who they are and their class.
+    Connections(Box<connections::Connections>),
+    /// Show each topic's rates and lag.
+    Topics(topics::Topics),
+    /// Say why a connection, or a set of facts, is in its class, and what holds it back.
+    Explain(Box<explain::Explain>),
     /// Stop the daemon, or clean up after a killed one, and restore the interface.
     Detach(Format),
 }
@@ -54,11 +67,14 @@ impl Format {
     }
 }
 
-fn no_daemon(state_dir: &std::path::Path) -> anyhow::Error {
-    anyhow!(
-        "no daemon answers in {}: start one with `kafka-enforcer run`, or give its `--state-dir`",
-        state_dir.display()
-    )
+fn ask<T: DeserializeOwned>(state_dir: &Path, request: &Request) -> Result<T> {
+    control::call(state_dir, request)?.with_context(|| {
+        format!("no daemon answers in {}: start one with `kafka-enforcer run`, or give its `--state-dir`", state_dir.display())
+    })
+}
+
+fn glob(pattern: &str) -> Result<Globs> {
+    Ok(Globs::new(vec![pattern.to_owned()])?)
 }
 
 fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
@@ -75,6 +91,9 @@ pub fn main() -> ExitCode {
         Command::Run(run) => run.run(&state_dir),
         Command::Check(check) => check.run(),
         Command::Status(format) => status::run(&state_dir, &format),
+        Command::Connections(connections) => connections.run(&state_dir),
+        Command::Topics(topics) => topics.run(&state_dir),
+        Command::Explain(explain) => explain.run(&state_dir),
         Command::Detach(format) => detach::run(&state_dir, &format),
     };
     match result {

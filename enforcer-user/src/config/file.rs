@@ -19,8 +19,18 @@ pub struct File {
     pub listeners: List<OrShort<Listener, Port>>,
     #[serde(default)]
     pub log_dirs: List<PathBuf>,
+    #[serde(default, deserialize_with = "written")]
+    pub kafka: Option<Kafka>,
     #[serde(default)]
     pub classes: List<Class>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a map with `bootstrap`, `properties` or both")]
+pub struct Kafka {
+    #[serde(default)]
+    pub bootstrap: List<Text>,
+    pub properties: Option<PathBuf>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -70,6 +80,20 @@ pub struct Rule {
     pub source: Option<List<Text>>,
     #[serde(default, deserialize_with = "written")]
     pub listener: Option<List<Port>>,
+    #[serde(default, deserialize_with = "written")]
+    pub user: Option<List<Text>>,
+    #[serde(default, deserialize_with = "written")]
+    pub sni: Option<List<Text>>,
+    #[serde(default, deserialize_with = "written")]
+    pub partition: Option<List<Text>>,
+    #[serde(default, deserialize_with = "written")]
+    pub direction: Option<List<Text>>,
+    #[serde(default, deserialize_with = "written")]
+    pub lag_above: Option<Text>,
+    #[serde(default, deserialize_with = "written")]
+    pub destination: Option<List<Text>>,
+    #[serde(default, deserialize_with = "written")]
+    pub not: Option<List<Rule>>,
 }
 
 pub type Rates = OrShort<RatePair, Scalar<WrittenRate>>;

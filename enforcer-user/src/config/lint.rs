@@ -13,7 +13,14 @@ pub fn warnings(policy: &Policy) -> Vec<String> {
     let mut matches_topics = false;
     for class in &policy.classes {
         let path = &class.path;
-        for condition in class.rules.iter().flat_map(|rule| &rule.0) {
+        warnings.extend(
+            class
+                .rules
+                .iter()
+                .filter_map(|rule| blind_spot(policy, rule))
+                .map(|why| format!("`{path}`: {why}")),
+        );
+        for condition in class.rules.iter().flat_map(Rule::conditions) {
             let Condition::Name(key, globs) = condition else { continue };
             matches_topics |= *key == NameKey::Topic;
             for pattern in globs.patterns().iter().filter(|pattern| looks_like_regex(pattern)) {
@@ -30,14 +37,49 @@ pub fn warnings(policy: &Policy) -> Vec<String> {
             ));
         }
     }
-    if matches_topics && policy.log_dirs.is_empty() {
+    if matches_topics && policy.log_dirs.is_empty() && policy.cluster.is_none() {
         warnings.push(
-            "without `log_dirs`, a topic that clients name by id matches no `topic` rule until a \
+            "without `log_dirs` or `kafka`, a topic that clients name by id matches no `topic` rule until a \
              new connection asks this broker for its metadata"
                 .into(),
         );
     }
     warnings
+}
+
+/// Where a rule depends on what a listener does not show.
+fn blind_spot(policy: &Policy, rule: &Rule) -> Option<String> {
+    let is_sni = |condition: &Condition| matches!(condition, Condition::Name(NameKey::Sni, _));
+    let is_hidden = |condition: &Condition| {
+        !is_sni(condition)
+            && !matches!(
+                condition,
+                Condition::Source(_)
+                    | Condition::Listener(_)
+                    | Condition::Destination(_)
+                    | Condition::Not(_)
+            )
+    };
+    let applies_on = |port: &u16| {
+        !rule.0.iter().any(|one| matches!(one, Condition::Listener(ports) if !ports.contains(port)))
+    };
+    let tls = policy.listeners.iter().filter(|listener| listener.tls && applies_on(&listener.port));
+    let ports = tls.map(|listener| listener.port.to_string()).collect::<Vec<_>>().join(", ");
+    if ports.is_empty() {
+        rule.0.iter().any(is_sni).then(|| {
+            format!(
+                "the rule {rule} cannot match, because only a listener with `tls: true` has SNI"
+            )
+        })
+    } else if rule.0.iter().any(is_hidden) {
+        Some(format!(
+            "the rule {rule} cannot match on port {ports}, where TLS hides all but listener, source and SNI"
+        ))
+    } else {
+        rule.conditions().into_iter().any(is_hidden).then(|| {
+            format!("in the rule {rule}, `not` excludes nothing that TLS hides on port {ports}")
+        })
+    }
 }
 
 fn looks_like_regex(pattern: &str) -> bool {
@@ -80,7 +122,15 @@ fn covers(wide: &Rule, narrow: &Rule) -> bool {
         (Condition::Name(key, wide), Condition::Name(same, narrow)) => {
             key == same && narrow.patterns().iter().all(|pattern| glob_covers(wide, pattern))
         }
-        (Condition::Source(wide), Condition::Source(narrow)) => {
+        (Condition::Partition(wide), Condition::Partition(narrow)) => narrow.iter().all(|inner| {
+            wide.iter().any(|outer| outer.contains(inner.start()) && outer.contains(inner.end()))
+        }),
+        (Condition::Direction(wide), Condition::Direction(narrow)) => {
+            narrow.iter().all(|one| wide.contains(one))
+        }
+        (Condition::LagAbove(wide), Condition::LagAbove(narrow)) => wide <= narrow,
+        (Condition::Source(wide), Condition::Source(narrow))
+        | (Condition::Destination(wide), Condition::Destination(narrow)) => {
             narrow.iter().all(|inner| wide.iter().any(|outer| outer.contains(inner)))
         }
         (Condition::Listener(wide), Condition::Listener(narrow)) => {

@@ -17,6 +17,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::model::Policy;
 use place::Problem;
+pub use rules::{network, without_principal_type};
 
 /// Several times what the largest allowed tree needs.
 const MAX_FILE_BYTES: u64 = 2 << 20;

@@ -1,58 +1,92 @@
 //! Checks a class's `match`.
 
 use std::net::IpAddr;
+use std::ops::RangeInclusive;
 
 use ipnet::IpNet;
 
 use super::file;
 use super::place::{Place, Problem};
 use super::scalar::{List, Text};
-use crate::model::{Condition, Globs, NameKey, Rule};
+use crate::model::{Condition, Globs, Listener, NameKey, Rule};
 
 /// The kernel keeps no more of a name.
 const MAX_PATTERN_BYTES: usize = enforcer_ebpf::maps::NAME_BYTES;
 
+/// `key` is `match` or `not`.
 pub fn rules(
     written: &[file::Rule],
-    listeners: &[u16],
-    place: &Place,
+    listeners: &[Listener],
+    parent: &Place,
+    key: &str,
 ) -> Result<Vec<Rule>, Problem> {
+    let place = parent.key(key);
     if written.is_empty() {
-        return Err(place.problem("`match` is empty: give it a key, such as `topic: orders`"));
+        return Err(
+            place.problem(format!("`{key}` is empty: give it a key, such as `topic: orders`"))
+        );
     }
     // A lone map has no index, and the line of a place that is not written is its parent's.
     let place_of = |index| if written.len() == 1 { place.clone() } else { place.item(index) };
     written.iter().enumerate().map(|(index, one)| rule(one, listeners, &place_of(index))).collect()
 }
 
-fn rule(written: &file::Rule, listeners: &[u16], place: &Place) -> Result<Rule, Problem> {
+fn rule(written: &file::Rule, listeners: &[Listener], place: &Place) -> Result<Rule, Problem> {
     let mut conditions = Vec::new();
     for (key, names) in [
         (NameKey::Topic, &written.topic),
         (NameKey::Group, &written.group),
         (NameKey::ClientId, &written.client_id),
+        (NameKey::User, &written.user),
+        (NameKey::Sni, &written.sni),
     ] {
         let word = key.to_string();
-        if let Some(patterns) = values(names, place, &word, pattern)? {
+        if let Some(patterns) = values(names, place, &word, |text| pattern(key, &text.0))? {
             let globs = Globs::new(patterns).map_err(|error| {
                 place.key(&word).problem(format!("{error}: a backslash makes a character plain"))
             })?;
             conditions.push(Condition::Name(key, globs));
         }
     }
-    conditions.extend(values(&written.source, place, "source", network)?.map(Condition::Source));
     let listener = |port: &file::Port| match port.0.0 as u16 {
-        port if listeners.contains(&port) => Ok(port),
+        port if listeners.iter().any(|listener| listener.port == port) => Ok(port),
         port => Err(format!("port {port} is not among `listeners`: add it there")),
     };
-    conditions
-        .extend(values(&written.listener, place, "listener", listener)?.map(Condition::Listener));
-    if conditions.is_empty() {
+    let lag = written
+        .lag_above
+        .as_ref()
+        .map(|text| records(&text.0).map_err(|why| place.key("lag_above").problem(why)));
+    let others = [
+        values(&written.partition, place, "partition", partitions)?.map(Condition::Partition),
+        values(&written.direction, place, "direction", |text| text.0.parse())?
+            .map(Condition::Direction),
+        values(&written.source, place, "source", |text| network(&text.0))?.map(Condition::Source),
+        values(&written.listener, place, "listener", listener)?.map(Condition::Listener),
+        values(&written.destination, place, "destination", |text| network(&text.0))?
+            .map(Condition::Destination),
+        lag.transpose()?.map(Condition::LagAbove),
+        written
+            .not
+            .as_ref()
+            .map(|not| rules(&not.0, listeners, place, "not"))
+            .transpose()?
+            .map(Condition::Not),
+    ];
+    conditions.extend(others.into_iter().flatten());
+    let rule = Rule(conditions);
+    if rule.0.is_empty() {
         return Err(
-            place.problem("a `match` with no keys would take everything: use `default` for that")
+            place.problem("a rule with no keys would take everything: use `default` for that")
         );
     }
-    Ok(Rule(conditions))
+    let is_for_kafka =
+        |condition: &Condition| !matches!(condition, Condition::Destination(_) | Condition::Not(_));
+    if rule.is_for_host() && rule.0.iter().any(is_for_kafka) {
+        return Err(place.key("destination").problem(
+            "`destination` matches the host's own traffic, which has none of the other keys: give it a rule of its own",
+        ));
+    }
+    Ok(rule)
 }
 
 fn values<W, T>(
@@ -70,16 +104,43 @@ fn values<W, T>(
     items.iter().enumerate().map(read).collect::<Result<_, _>>().map(Some)
 }
 
-fn pattern(Text(text): &Text) -> Result<String, String> {
+fn pattern(key: NameKey, text: &str) -> Result<String, String> {
     if text.len() > MAX_PATTERN_BYTES {
         return Err(format!(
             "a name is at most {MAX_PATTERN_BYTES} bytes: match its start, and end with `*`"
         ));
     }
-    Ok(text.clone())
+    Ok(match key {
+        NameKey::User => without_principal_type(text).to_owned(),
+        NameKey::Sni => text.to_ascii_lowercase(),
+        _ => text.to_owned(),
+    })
 }
 
-fn network(Text(text): &Text) -> Result<IpNet, String> {
+/// Kafka's ACLs write a user as `User:name`.
+pub fn without_principal_type(user: &str) -> &str {
+    user.strip_prefix("User:").unwrap_or(user)
+}
+
+fn partitions(Text(text): &Text) -> Result<RangeInclusive<u32>, String> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let range = first.trim().parse().and_then(|first| Ok(first..=last.trim().parse()?));
+    range
+        .ok()
+        .filter(|range| !range.is_empty())
+        .ok_or_else(|| format!("{text:?} is not a partition's number, or a range such as 0-7"))
+}
+
+fn records(text: &str) -> Result<u64, String> {
+    let number = text.trim().trim_end_matches('s').strip_suffix("record").unwrap_or(text);
+    number
+        .trim()
+        .replace('_', "")
+        .parse()
+        .map_err(|_| format!("{text:?} is not a lag, such as `100000 records`"))
+}
+
+pub fn network(text: &str) -> Result<IpNet, String> {
     let network = text.parse::<IpNet>().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
     let network = network
         .map_err(|_| format!("{text:?} is not an address or a network, such as 10.8.0.0/16"))?;

@@ -89,7 +89,18 @@ fn errors_give_the_line_the_cause_and_the_fix() {
         (class("weight: 1\n  - name: b"), "line 9: nothing can reach `b`"),
         (class("weight: 1\n\t- name: b"), "line 9: YAML does not allow tabs"),
         (rule("topics: t"), "line 8: unknown key `topics`: did you mean `topic`?"),
-        (rule("user: etl"), "line 8: `user` is not supported"),
+        (rule("partition: 7-3"), "line 8: \"7-3\" is not a partition's number"),
+        (rule("lag_above: 10 s"), "line 8: \"10 s\" is not a lag"),
+        (rule("direction: up"), "line 8: \"up\" is not a direction"),
+        (rule("not:\n        topic: []"), "line 9: `topic` has no value"),
+        (
+            rule("{ destination: 10.0.0.1, topic: t }"),
+            "line 8: `destination` matches the host's own",
+        ),
+        (
+            format!("{HEAD}kafka: {{ bootstrap: localhost }}"),
+            "line 5: \"localhost\" is not a host and a port",
+        ),
         (rule("topic:"), "line 8: `topic` has no value"),
         (rule("topic: 1.10"), "line 8: `topic`: YAML reads this name as a fraction"),
         (rule("topic: 'a['"), "line 8: error parsing glob"),
@@ -130,6 +141,20 @@ fn warnings_point_out_shadowed_rules_and_regexes() {
     assert!(two("{ source: 10.0.0.0/8 }", "{ source: '::ffff:10.1.2.3' }").contains("shadowed"));
     assert!(two("{ topic: 'orders.*' }", "{ group: g }").contains("regular expression"));
     assert_eq!(two("{ topic: 'orders*', group: g }", "{ topic: 'o*' }"), "");
+}
+
+#[test]
+fn warnings_say_which_rules_tls_defeats() {
+    let warnings = |listeners: &str, rule: &str| {
+        let text =
+            format!("{}classes: {{ name: a, match: {rule} }}", HEAD.replace("9092", listeners));
+        parse(&text).unwrap().warnings.join("\n")
+    };
+    let both = "9092, { port: 9094, tls: true }";
+    assert!(warnings(both, "{ user: etl }").contains("user=etl cannot match on port 9094"));
+    assert!(warnings(both, "{ not: { user: etl } }").contains("`not` excludes nothing"));
+    assert!(warnings("9092", "{ sni: a }").contains("only a listener with `tls: true`"));
+    assert_eq!(warnings(both, "[{ user: etl, listener: 9092 }, { sni: a, source: 10.0.0.1 }]"), "");
 }
 
 proptest! {

@@ -132,7 +132,7 @@ fn fill(
                 "`{path}` takes whatever its siblings leave: remove its `match`, or rename it"
             )));
         }
-        (Some(rules), false) => rules::rules(&rules.0, &policy.listeners, &place.key("match"))?,
+        (Some(rules), false) => rules::rules(&rules.0, &policy.listeners, place, "match")?,
         (None, false) if children.len() < 2 => {
             return Err(place.problem(format!(
                 "nothing can reach `{path}`: give it a `match`, or name it `default` to take what its siblings leave"

@@ -1,10 +1,12 @@
 //! Checks the file's settings outside the class tree.
 
-use super::file::{File, Listener};
+use enforcer_ebpf::maps::MAX_DESTINATIONS;
+
+use super::file::{self, File};
 use super::place::{Place, Problem};
 use super::scalar::Text;
 use super::tree;
-use crate::model::{Capacity, Direction, PerDirection, Policy, Rate};
+use crate::model::{Capacity, ClusterAccess, Direction, Listener, PerDirection, Policy, Rate};
 
 /// 1 Mbit/s. Less is far more likely a missing unit than a broker's link.
 const MIN_CAPACITY: Rate = Rate(125_000);
@@ -20,11 +22,42 @@ pub fn policy(file: &File) -> Result<Policy, Problem> {
         },
         listeners: listeners(file)?,
         log_dirs: file.log_dirs.0.clone(),
+        cluster: file.kafka.as_ref().map(cluster).transpose()?,
         classes: Vec::new(),
         top: Vec::new(),
     };
     tree::plant(&mut policy, &file.classes.0)?;
+    if policy.destinations().len() > MAX_DESTINATIONS {
+        return Err(top.key("classes").problem(format!(
+            "more than {MAX_DESTINATIONS} networks are destinations: merge some"
+        )));
+    }
     Ok(policy)
+}
+
+fn cluster(kafka: &file::Kafka) -> Result<ClusterAccess, Problem> {
+    let place = Place::default().key("kafka");
+    let bootstrap: Vec<_> = kafka
+        .bootstrap
+        .0
+        .iter()
+        .flat_map(|text| text.0.split(','))
+        .map(|server| server.trim().to_owned())
+        .collect();
+    let has_port = |server: &str| {
+        server
+            .rsplit_once(':')
+            .is_some_and(|(host, port)| !host.contains('/') && port.parse::<u16>().is_ok())
+    };
+    if let Some(server) = bootstrap.iter().find(|server| !has_port(server)) {
+        return Err(place
+            .key("bootstrap")
+            .problem(format!("{server:?} is not a host and a port, such as localhost:9092")));
+    }
+    if bootstrap.is_empty() && kafka.properties.is_none() {
+        return Err(place.problem("`kafka` names no broker: add `bootstrap: localhost:9092`"));
+    }
+    Ok(ClusterAccess { bootstrap, properties: kafka.properties.clone() })
 }
 
 /// Checks a setting of which only one value works in this version.
@@ -67,22 +100,17 @@ fn capacity(file: &File, direction: Direction) -> Result<Capacity, Problem> {
     }
 }
 
-fn listeners(file: &File) -> Result<Vec<u16>, Problem> {
+fn listeners(file: &File) -> Result<Vec<Listener>, Problem> {
     let place = Place::default().key("listeners");
-    let mut ports = Vec::new();
+    let mut ports = Vec::<Listener>::new();
     for (index, listener) in file.listeners.0.iter().enumerate() {
-        let (Listener { port, role, tls }, place) = (&listener.0, place.item(index));
+        let (file::Listener { port, role, tls }, place) = (&listener.0, place.item(index));
         choice(&place, "role", role.as_ref(), "client", &["replication", "controller"])?;
-        if tls.is_some_and(|tls| tls.0) {
-            return Err(place.key("tls").problem(
-                "`tls: true` is not supported by this version: leave it out, and match this port by `listener` and `source`",
-            ));
-        }
         let port = port.0.0 as u16;
-        if ports.contains(&port) {
+        if ports.iter().any(|known| known.port == port) {
             return Err(place.problem(format!("port {port} is listed twice: remove one")));
         }
-        ports.push(port);
+        ports.push(Listener { port, tls: tls.is_some_and(|tls| tls.0) });
     }
     if ports.is_empty() {
         return Err(place.problem(

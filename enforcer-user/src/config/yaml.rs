@@ -24,7 +24,6 @@ const MAX_OPEN_BRACKETS: usize = 1000;
 /// Keys of features that this version lacks. They are refused, since ignoring one would enforce
 /// something else than the file says.
 const UNSUPPORTED: &[&str] = &[
-    "kafka",
     "metrics",
     "system",
     "peers",
@@ -40,13 +39,6 @@ const UNSUPPORTED: &[&str] = &[
     "mutation_rate",
     "warm_up",
     "over_limit",
-    "partition",
-    "user",
-    "sni",
-    "direction",
-    "lag_above",
-    "destination",
-    "not",
 ];
 
 pub fn document(text: &str) -> Result<Value, String> {

@@ -2,38 +2,36 @@
 
 use std::fs::{self, Permissions};
 use std::io::{BufRead, ErrorKind, Write};
+use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::task::JoinSet;
+use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
-use crate::model::Snapshot;
+use crate::model::Facts;
 
 const SOCKET: &str = "control.sock";
 const MAX_REQUEST_BYTES: u64 = 64 << 10;
 /// How long either side waits for the other.
 const PATIENCE: Duration = Duration::from_secs(15);
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     Status,
+    Connections,
+    Topics,
+    ExplainConnection(SocketAddr),
+    ExplainFacts(Facts),
+    /// Answered with the interface's name.
     Detach,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Response {
-    Status(Snapshot),
-    /// From this interface.
-    Detached(String),
-    Failed(String),
 }
 
 pub struct Server {
@@ -103,21 +101,19 @@ impl Call {
         Some(Self { request: serde_json::from_str(&line).ok()?, stream })
     }
 
-    /// Answers in the background.
-    pub fn answer(self, response: Response) {
-        tokio::spawn(self.answer_last(response));
-    }
-
-    /// Answers, and waits until that is done. A caller that has gone is no error.
-    pub async fn answer_last(mut self, response: Response) {
-        if let Ok(line) = serde_json::to_string(&response) {
-            let _ = timeout(PATIENCE, self.stream.write_all((line + "\n").as_bytes())).await;
-        }
+    /// Answers in the background. A caller that has gone is no error.
+    pub fn answer(mut self, answer: Result<impl Serialize>) -> JoinHandle<()> {
+        let line = serde_json::to_string(&answer.map_err(|error| format!("{error:#}")))
+            .unwrap_or_default()
+            + "\n";
+        tokio::spawn(
+            async move { _ = timeout(PATIENCE, self.stream.write_all(line.as_bytes())).await },
+        )
     }
 }
 
 /// Asks the daemon of `state_dir`. None if there is none.
-pub fn call(state_dir: &Path, request: Request) -> Result<Option<Response>> {
+pub fn call<T: DeserializeOwned>(state_dir: &Path, request: &Request) -> Result<Option<T>> {
     let path = state_dir.join(SOCKET);
     let mut stream = match std::os::unix::net::UnixStream::connect(&path) {
         Ok(stream) => stream,
@@ -133,13 +129,12 @@ pub fn call(state_dir: &Path, request: Request) -> Result<Option<Response>> {
     };
     let mut exchange = || {
         stream.set_read_timeout(Some(PATIENCE))?;
-        writeln!(stream, "{}", serde_json::to_string(&request)?)?;
+        writeln!(stream, "{}", serde_json::to_string(request)?)?;
         let mut line = String::new();
         std::io::BufReader::new(&stream).read_line(&mut line)?;
         anyhow::Ok(serde_json::from_str(&line)?)
     };
-    match exchange().with_context(|| format!("the daemon at {} did not answer", path.display()))? {
-        Response::Failed(message) => bail!(message),
-        response => Ok(Some(response)),
-    }
+    let answer: Result<T, String> =
+        exchange().with_context(|| format!("the daemon at {} did not answer", path.display()))?;
+    answer.map(Some).map_err(anyhow::Error::msg)
 }

@@ -1,5 +1,6 @@
-//! Wires the engine to the kernel, the log directories and the control socket.
+//! Wires the engine to the kernel, Kafka and the control socket.
 
+mod cluster_poll;
 pub mod control;
 mod topic_scan;
 
@@ -8,19 +9,24 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use control::{Request, Response, Server};
+use anyhow::{Context, Result, anyhow};
+use cluster_poll::ClusterPoll;
+use control::{Call, Request, Server};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{MissedTickBehavior, interval};
 use topic_scan::TopicScan;
 use tracing::{info, warn};
 
 use crate::engine::{self, Engine};
+use crate::kafka::Cluster;
 use crate::kernel::{Datapath, Events};
-use crate::model::{Change, Direction, Endpoints, Observation, PerDirection, Policy};
+use crate::model::{Change, Direction, Endpoints, Observation, Policy};
 
 /// How often counters are read and weights retuned.
 const MEASURE_INTERVAL: Duration = Duration::from_millis(100);
+/// The last bytes of a partition that falls silent are collected this long after its last event.
+const SILENCE: Duration = Duration::from_millis(1500);
+const COLLECT_INTERVAL: Duration = Duration::from_millis(500);
 const EXPIRE_INTERVAL: Duration = Duration::from_secs(5);
 /// A fault that lasts is logged this often.
 const WARN_INTERVAL: Duration = Duration::from_secs(60);
@@ -34,11 +40,11 @@ pub async fn run(policy: Policy, warnings: &[String], state_dir: &Path) -> Resul
     let mut hangup = signal(SignalKind::hangup())?;
 
     let policy = Arc::new(policy);
-    let shapes = PerDirection::from_fn(|direction| engine::shape(&policy, direction));
     let prepared = Datapath::prepare(&policy).await?;
     let (mut scan, topics) = TopicScan::start(&policy.log_dirs)?;
+    let mut poll = ClusterPoll::start(policy.cluster.as_ref().map(Cluster::new).transpose()?)?;
     let mut server = Server::bind(state_dir)?;
-    let (datapath, events, log) = prepared.install(&policy, shapes).await?;
+    let (datapath, events, log) = prepared.install(&policy, engine::plan(&policy)).await?;
     tokio::spawn(log.forward());
     let mut daemon = Daemon {
         engine: Engine::new(policy.clone()),
@@ -55,11 +61,12 @@ pub async fn run(policy: Policy, warnings: &[String], state_dir: &Path) -> Resul
         policy.interface
     );
 
-    let [mut measure, mut expire] = [MEASURE_INTERVAL, EXPIRE_INTERVAL].map(|period| {
-        let mut timer = interval(period);
-        timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        timer
-    });
+    let [mut measure, mut collect, mut expire] =
+        [MEASURE_INTERVAL, COLLECT_INTERVAL, EXPIRE_INTERVAL].map(|period| {
+            let mut timer = interval(period);
+            timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            timer
+        });
     let detach = loop {
         tokio::select! {
             observations = daemon.events.next() => match observations {
@@ -67,11 +74,18 @@ pub async fn run(policy: Policy, warnings: &[String], state_dir: &Path) -> Resul
                 Err(error) => daemon.warn(error),
             },
             topics = scan.next(daemon.engine.unnamed_topics() > 0) => daemon.observe(topics).await,
-            _ = measure.tick() => daemon.measure().await,
+            Some(answers) = poll.next() => daemon.observe(answers).await,
+            _ = measure.tick() => {
+                daemon.measure().await;
+                poll.ask(daemon.engine.questions(Instant::now()));
+            }
+            _ = collect.tick() => {
+                let rest = daemon.events.collect_silent(SILENCE);
+                daemon.observe(rest).await;
+            }
             _ = expire.tick() => daemon.expire().await,
-            call = server.next() => match call.request {
-                Request::Status => call.answer(daemon.status()),
-                Request::Detach => break Some(call),
+            call = server.next() => if let Some(detach) = daemon.answer(call) {
+                break Some(detach);
             },
             _ = hangup.recv() => warn!("SIGHUP is ignored: restart to apply a changed file"),
             _ = terminate.recv() => break None,
@@ -83,9 +97,10 @@ pub async fn run(policy: Policy, warnings: &[String], state_dir: &Path) -> Resul
     let removed = daemon.datapath.remove().await;
     drop(server);
     if let Some(call) = detach {
-        let response = removed.as_ref().map(|()| Response::Detached(policy.interface.clone()));
-        call.answer_last(response.unwrap_or_else(|error| Response::Failed(format!("{error:#}"))))
-            .await;
+        call.answer(
+            removed.as_ref().map(|()| &policy.interface).map_err(|error| anyhow!("{error:#}")),
+        )
+        .await?;
     }
     removed.inspect(|()| info!("{} is as it was", policy.interface))
 }
@@ -148,10 +163,19 @@ impl Daemon {
         self.apply(changes).await;
     }
 
-    fn status(&self) -> Response {
-        match self.datapath.troubles() {
-            Ok(troubles) => Response::Status(self.engine.snapshot(troubles)),
-            Err(error) => Response::Failed(format!("{error:#}")),
-        }
+    /// Gives back a call to detach, which is answered only when that is done.
+    fn answer(&self, call: Call) -> Option<Call> {
+        let (engine, now) = (&self.engine, Instant::now());
+        match call.request.clone() {
+            Request::Detach => return Some(call),
+            Request::Status => call.answer(self.datapath.troubles().map(|troubles| engine.snapshot(troubles))),
+            Request::Connections => call.answer(Ok(engine.connections(now))),
+            Request::Topics => call.answer(Ok(engine.topics(now))),
+            Request::ExplainFacts(facts) => call.answer(Ok(engine.explain_facts(&facts))),
+            Request::ExplainConnection(peer) => call.answer(engine.explain_connection(now, peer).with_context(|| {
+                format!("no open connection from {peer} has been seen: `kafka-enforcer connections` lists them")
+            })),
+        };
+        None
     }
 }

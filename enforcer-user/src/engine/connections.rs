@@ -1,13 +1,12 @@
-//! The table of connections, and the class of each.
+//! The table of connections, kept classed as observations come in.
 
 use std::collections::{HashMap, HashSet};
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::groups::{self, Client};
-use super::mix::{Mix, Recent};
-use super::rules;
+use super::connection::Connection;
+use super::groups::{self, Groups};
+use super::throughput::Partitions;
 use super::topics::{Learnt, Topics};
 use crate::model::*;
 
@@ -15,66 +14,27 @@ use crate::model::*;
 const LINGER: Duration = Duration::from_secs(5);
 /// For connections that vanished without a word. Kafka closes idle ones after ten minutes.
 const IDLE: Duration = Duration::from_secs(3600);
-const TOPIC_IDLE: Duration = Duration::from_secs(600);
-/// Bounds on what clients can make us remember. Further topics count as unknown ones.
-const MAX_TOPICS_EACH: usize = 16_384;
-const MAX_TOPICS_IN_ALL: usize = 500_000;
-/// What asking for a topic weighs, in bytes. It decides only while no records flow.
-const MENTION: f64 = 0.001;
-
-type ClientKey = (IpAddr, Name);
-
-struct Connection {
-    endpoints: Endpoints,
-    client_id: Option<Name>,
-    /// Several, if they cannot be told apart.
-    groups: Vec<Name>,
-    closed: bool,
-    last_seen: Instant,
-    topics: HashMap<(Direction, TopicRef), TopicUse>,
-    mix: Mix,
-    /// What the kernel has.
-    class: ClassId,
-}
-
-struct TopicUse {
-    recent: Recent,
-    class: ClassId,
-}
-
-impl Connection {
-    fn client_key(&self) -> Option<ClientKey> {
-        Some((self.endpoints.peer.ip(), self.client_id.clone().filter(|_| !self.closed)?))
-    }
-
-    fn classify(&self, policy: &Policy, topic: Option<&Name>) -> ClassId {
-        let facts = Facts {
-            source: self.endpoints.peer.ip(),
-            listener: self.endpoints.local.port(),
-            client_id: self.client_id.as_ref(),
-            group: None,
-            topic,
-        };
-        // Groups that cannot be told apart count only if they all lead to one class.
-        let class_in = |group| rules::classify(policy, &Facts { group, ..facts });
-        let mut classes = self.groups.iter().map(Some).map(class_in);
-        let agreed = classes.next().filter(|first| classes.all(|class| class == *first));
-        agreed.unwrap_or_else(|| class_in(None))
-    }
-}
+/// Bounds on what clients can make us remember. Further partitions are matched anew each time.
+const MAX_USES_EACH: usize = 16_384;
+const MAX_USES_IN_ALL: usize = 500_000;
+/// How long after a consumer's first fetch the cluster is asked often for its group.
+const NEW_CONSUMER: Duration = Duration::from_secs(3);
 
 pub struct Connections {
     policy: Arc<Policy>,
+    lag_thresholds: Vec<u64>,
     all: HashMap<ConnectionId, Connection>,
     by_endpoints: HashMap<Endpoints, ConnectionId>,
-    clients: HashMap<ClientKey, Client>,
-    topics: Topics,
-    topic_uses: usize,
+    groups: Groups,
+    pub topics: Topics,
+    pub partitions: Partitions,
+    uses: usize,
+    newest_consumer: Option<Instant>,
     /// Those whose group may have changed.
     to_identify: HashSet<ConnectionId>,
-    /// Those whose topics must be matched again.
+    /// Those whose partitions must be matched again.
     to_rematch: HashSet<ConnectionId>,
-    /// Those whose mix has changed.
+    /// Those whose mix or lag has changed.
     to_choose: HashSet<ConnectionId>,
     changes: Vec<Change>,
 }
@@ -82,12 +42,15 @@ pub struct Connections {
 impl Connections {
     pub fn new(policy: Arc<Policy>) -> Self {
         Self {
+            lag_thresholds: policy.lag_thresholds(),
             policy,
             all: HashMap::new(),
             by_endpoints: HashMap::new(),
-            clients: HashMap::new(),
+            groups: Groups::default(),
             topics: Topics::default(),
-            topic_uses: 0,
+            partitions: Partitions::default(),
+            uses: 0,
+            newest_consumer: None,
             to_identify: HashSet::new(),
             to_rematch: HashSet::new(),
             to_choose: HashSet::new(),
@@ -99,30 +62,28 @@ impl Connections {
         self.by_endpoints.contains_key(endpoints)
     }
 
-    pub fn topics(&self) -> &Topics {
-        &self.topics
+    pub fn open(&self) -> impl Iterator<Item = &Connection> {
+        self.all.values().filter(|connection| !connection.state.closed)
     }
 
-    pub fn open_classes(&self) -> impl Iterator<Item = ClassId> {
-        self.all.values().filter(|connection| !connection.closed).map(|connection| connection.class)
+    pub fn has_new_consumer(&self, now: Instant) -> bool {
+        self.newest_consumer.is_some_and(|at| now - at < NEW_CONSUMER)
     }
 
     pub fn observe(&mut self, now: Instant, observation: Observation) {
         match observation {
-            Observation::Connection { id, endpoints, client_id, closed } => {
-                self.admit(now, id, endpoints);
-                self.update(now, id, client_id, closed);
+            Observation::Connection(id, state) => self.update(now, id, state),
+            Observation::Partition { connection, direction, subject, progress } => {
+                self.partitions.add(now, direction, &subject, progress.bytes);
+                self.count(now, connection, (direction, subject), progress);
             }
-            Observation::Topic { connection, direction, topic, bytes } => {
-                self.count(now, connection, (direction, topic), bytes as f64 + MENTION);
-            }
-            Observation::Group { connection, group, topic } => {
-                let key = self.all.get(&connection).and_then(Connection::client_key);
-                if let Some(client) = key.and_then(|key| self.clients.get_mut(&key))
-                    && client.note(connection, group, topic)
-                {
-                    self.to_identify.extend(&client.connections);
+            Observation::Group { connection, group, subject } => {
+                if let Some(key) = self.all.get(&connection).and_then(Connection::client_key) {
+                    self.groups.note(&key, connection, group, subject, &mut self.to_identify);
                 }
+            }
+            Observation::Members(members) => {
+                self.groups.replace_members(members, &mut self.to_identify)
             }
             Observation::TopicName { id, name, source } => {
                 let concerned = match self.topics.learn(id, name, source) {
@@ -135,73 +96,49 @@ impl Connections {
         }
     }
 
-    fn admit(&mut self, now: Instant, id: ConnectionId, endpoints: Endpoints) {
-        if self.all.contains_key(&id) {
-            return;
+    fn update(&mut self, now: Instant, id: ConnectionId, state: ConnectionState) {
+        if !self.all.contains_key(&id) {
+            if let Some(replaced) = self.by_endpoints.insert(state.endpoints, id) {
+                self.remove(replaced);
+            }
+            self.to_choose.insert(id);
         }
-        if let Some(replaced) = self.by_endpoints.insert(endpoints, id) {
-            self.remove(now, replaced);
-        }
-        let connection = Connection {
-            endpoints,
-            client_id: None,
-            groups: Vec::new(),
-            closed: false,
-            last_seen: now,
-            topics: HashMap::new(),
-            mix: Mix::default(),
-            class: self.policy.default_class(),
-        };
-        self.all.insert(id, connection);
-        self.to_choose.insert(id);
-    }
-
-    fn update(&mut self, now: Instant, id: ConnectionId, client_id: Option<Name>, closed: bool) {
-        let Some(connection) = self.all.get_mut(&id) else { return };
+        let connection = self
+            .all
+            .entry(id)
+            .or_insert_with(|| Connection::new(now, &state, self.policy.default_class()));
         let before = connection.client_key();
-        (connection.last_seen, connection.closed) = (now, closed);
-        if client_id.is_some() && client_id != connection.client_id {
-            (connection.client_id, connection.groups) = (client_id, Vec::new());
-            self.to_rematch.insert(id);
-        }
+        self.to_rematch.extend(connection.update(now, state).then_some(id));
         let after = connection.client_key();
-        if before == after {
-            return;
-        }
-        if let Some(key) = before
-            && let Some(client) = self.clients.get_mut(&key)
-        {
-            if client.leave(id) {
-                self.to_identify.extend(&client.connections);
+        if before != after {
+            if let Some(key) = before {
+                self.groups.leave(&key, id, &mut self.to_identify);
             }
-            if client.connections.is_empty() {
-                self.clients.remove(&key);
+            if let Some(key) = after {
+                self.groups.join(key, id);
+                self.to_identify.insert(id);
             }
-        }
-        if let Some(key) = after {
-            self.clients.entry(key).or_default().connections.insert(id);
-            self.to_identify.insert(id);
         }
     }
 
-    fn count(&mut self, now: Instant, id: ConnectionId, key: (Direction, TopicRef), bytes: f64) {
+    fn count(
+        &mut self,
+        now: Instant,
+        id: ConnectionId,
+        key: (Direction, Subject),
+        progress: Progress,
+    ) {
         let Some(connection) = self.all.get_mut(&id) else { return };
-        let class = if let Some(known) = connection.topics.get_mut(&key) {
-            known.recent.add(now, bytes);
-            known.class
-        } else {
-            let class = connection.classify(&self.policy, self.topics.name(&key.1));
-            if connection.topics.len() < MAX_TOPICS_EACH && self.topic_uses < MAX_TOPICS_IN_ALL {
-                self.topic_uses += 1;
-                self.topics.used_by(&key.1, id);
-                self.to_identify.extend((key.0 == Direction::Fetch).then_some(id));
-                let mut recent = Recent::new(now);
-                recent.add(now, bytes);
-                connection.topics.insert(key, TopicUse { recent, class });
+        let room = connection.uses.len() < MAX_USES_EACH && self.uses < MAX_USES_IN_ALL;
+        if room && !connection.uses.contains_key(&key) {
+            self.uses += 1;
+            self.topics.used_by(&key.1.topic, id);
+            if key.0 == Direction::Fetch {
+                self.to_identify.insert(id);
+                self.newest_consumer = Some(now);
             }
-            class
-        };
-        connection.mix.add(now, class, bytes);
+        }
+        connection.count(now, &self.policy, &self.topics, key, progress, room);
         self.to_choose.insert(id);
     }
 
@@ -210,13 +147,15 @@ impl Connections {
         for id in std::mem::take(&mut self.to_identify) {
             self.identify(id);
         }
-        for id in std::mem::take(&mut self.to_rematch) {
-            self.rematch(now, id);
-        }
-        for id in std::mem::take(&mut self.to_choose) {
+        let to_rematch = std::mem::take(&mut self.to_rematch);
+        for &id in std::mem::take(&mut self.to_choose).union(&to_rematch) {
             let Some(connection) = self.all.get_mut(&id) else { continue };
+            if connection.hold_lag(&self.lag_thresholds) || to_rematch.contains(&id) {
+                connection.rematch(now, &self.policy, &self.topics);
+            }
             let by_topic = connection.mix.choose(now, connection.class);
-            let class = by_topic.unwrap_or_else(|| connection.classify(&self.policy, None));
+            let class =
+                by_topic.unwrap_or_else(|| connection.classify(&self.policy, &self.topics, None).1);
             if class != connection.class {
                 connection.class = class;
                 self.changes.push(Change::Assign(id, class));
@@ -228,74 +167,52 @@ impl Connections {
     fn identify(&mut self, id: ConnectionId) {
         let Some(connection) = self.all.get_mut(&id) else { return };
         let Some(key) = connection.client_key() else { return };
-        let fetched: Vec<_> = connection
-            .topics
-            .keys()
-            .filter(|key| key.0 == Direction::Fetch)
-            .map(|key| &key.1)
-            .collect();
-        let mut groups = self.clients[&key].groups_of(id, &fetched, &self.topics);
-        if groups.is_empty() && connection.groups.is_empty() {
-            groups.extend(groups::named_in(&key.1));
+        let mut belonging = self.groups.of(&key, id, &connection.fetched(), &self.topics);
+        if belonging.groups.is_empty() {
+            // A group outlasts a reconnection to its coordinator.
+            let Some(named) =
+                groups::named_in(&key.1).filter(|_| connection.belonging.groups.is_empty())
+            else {
+                return;
+            };
+            belonging = named;
         }
-        // A group outlasts a reconnection to its coordinator.
-        if !groups.is_empty() && groups != connection.groups {
-            connection.groups = groups;
-            self.to_rematch.insert(id);
-        }
+        self.to_rematch.extend((belonging.groups != connection.belonging.groups).then_some(id));
+        connection.belonging = belonging;
     }
 
-    fn rematch(&mut self, now: Instant, id: ConnectionId) {
-        let Some(connection) = self.all.get_mut(&id) else { return };
-        let mut topics = std::mem::take(&mut connection.topics);
-        connection.mix = Mix::default();
-        for ((_, topic), used) in &mut topics {
-            used.class = connection.classify(&self.policy, self.topics.name(topic));
-            connection.mix.add(now, used.class, used.recent.get(now));
+    fn remove(&mut self, id: ConnectionId) {
+        let Some(connection) = self.all.remove(&id) else { return };
+        if let Some(key) = connection.client_key() {
+            self.groups.leave(&key, id, &mut self.to_identify);
         }
-        connection.topics = topics;
-        self.to_choose.insert(id);
-    }
-
-    fn remove(&mut self, now: Instant, id: ConnectionId) {
-        self.update(now, id, None, true);
-        if let Some(connection) = self.all.remove(&id) {
-            self.topic_uses -= connection.topics.len();
-            self.changes.push(Change::Unassign(id));
-        }
+        self.uses -= connection.uses.len();
+        self.changes.push(Change::Unassign(id));
     }
 
     pub fn expire(&mut self, now: Instant) -> Vec<Change> {
         let mut ended = Vec::new();
+        self.uses = 0;
         for (&id, connection) in &mut self.all {
-            if now - connection.last_seen > if connection.closed { LINGER } else { IDLE } {
-                ended.push((id, connection.endpoints));
+            if now - connection.last_seen > if connection.state.closed { LINGER } else { IDLE } {
+                ended.push((id, connection.state.endpoints));
             }
-            let before = connection.topics.len();
-            connection.topics.retain(|_, used| now - used.recent.last_added() < TOPIC_IDLE);
-            self.topic_uses -= before - connection.topics.len();
+            self.to_choose.extend(connection.expire(now).then_some(id));
+            self.uses += connection.uses.len();
         }
         for (id, endpoints) in ended {
-            self.remove(now, id);
+            self.remove(id);
             self.by_endpoints.remove(&endpoints);
             self.changes.push(Change::Forget(endpoints));
         }
+        self.partitions.expire(now);
 
-        let all = &self.all;
-        let uses = |connection, id| {
-            let has = |direction| {
-                all.get(&connection)
-                    .is_some_and(|c| c.topics.contains_key(&(direction, TopicRef::Id(id))))
-            };
-            Direction::BOTH.into_iter().any(has)
-        };
-        let in_use = || {
-            let id = |(_, topic): &(Direction, TopicRef)| {
-                if let TopicRef::Id(id) = topic { Some(*id) } else { None }
-            };
-            all.values().flat_map(|connection| connection.topics.keys().filter_map(id)).collect()
-        };
-        self.topics.retain(uses, in_use);
+        let subjects = self
+            .all
+            .values()
+            .flat_map(|connection| connection.uses.keys().map(|(_, subject)| subject));
+        let in_use = subjects.chain(self.partitions.subjects()).map(|subject| &subject.topic);
+        self.topics.retain(|id| self.all.contains_key(&id), in_use);
         self.settle(now)
     }
 }

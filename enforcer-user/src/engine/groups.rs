@@ -1,80 +1,222 @@
 //! Finds the group of a fetching connection.
 //!
 //! A Fetch request names no group, and most clients keep their group traffic on another
-//! connection. What the two have in common is an address, a client id and topics.
+//! connection, often to another broker. What the two have in common is an address, a client id and
+//! partitions.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::net::IpAddr;
 
 use super::topics::Topics;
-use crate::model::{ConnectionId, Name, TopicRef};
+use crate::model::{ConnectionId, Member, Name, Subject};
 
-/// Bounds on what one client can make us remember.
-const MAX_GROUPS: usize = 1024;
-const MAX_TOPICS: usize = 4096;
+/// Bounds on what clients can make us remember.
+const MAX_GROUPS_EACH: usize = 1024;
+const MAX_SUBJECTS_IN_ALL: usize = 500_000;
 
-/// The connections from one address with one client id, and the groups seen on them.
+pub type ClientKey = (IpAddr, Name);
+
+/// The groups that a connection may belong to. More than one cannot be told apart.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Belonging {
+    pub groups: Vec<Name>,
+    pub source: GroupSource,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum GroupSource {
+    #[default]
+    Nowhere,
+    OwnTraffic,
+    SiblingTraffic,
+    Cluster,
+    ClientId,
+}
+
+/// The open connections from one address with one client id, and the groups seen on them.
 #[derive(Default)]
-pub struct Client {
-    pub connections: HashSet<ConnectionId>,
+struct Client {
+    connections: HashSet<ConnectionId>,
     groups: BTreeMap<Name, Membership>,
 }
 
 #[derive(Default)]
 struct Membership {
     seen_on: HashSet<ConnectionId>,
-    topics: HashSet<TopicRef>,
+    subjects: HashSet<Subject>,
 }
 
-impl Client {
-    /// True if this is news.
-    pub fn note(&mut self, connection: ConnectionId, group: Name, topic: Option<TopicRef>) -> bool {
-        if self.groups.len() >= MAX_GROUPS && !self.groups.contains_key(&group) {
-            return false;
-        }
-        let membership = self.groups.entry(group).or_default();
-        let has_room = membership.topics.len() < MAX_TOPICS;
-        membership.seen_on.insert(connection)
-            | topic.is_some_and(|topic| has_room && membership.topics.insert(topic))
+/// Each method that changes something adds the connections that it concerns to `concerned`.
+#[derive(Default)]
+pub struct Groups {
+    clients: HashMap<ClientKey, Client>,
+    subjects: usize,
+    from_cluster: HashMap<ClientKey, BTreeMap<Name, HashSet<Subject>>>,
+}
+
+impl Groups {
+    pub fn join(&mut self, key: ClientKey, connection: ConnectionId) {
+        self.clients.entry(key).or_default().connections.insert(connection);
     }
 
-    /// Drops a connection, and the groups that only it showed. True if there were any.
-    pub fn leave(&mut self, connection: ConnectionId) -> bool {
-        self.connections.remove(&connection);
-        let before = self.groups.len();
-        self.groups.retain(|_, membership| {
-            membership.seen_on.remove(&connection);
-            !membership.seen_on.is_empty()
-        });
-        self.groups.len() < before
-    }
-
-    /// The groups that `connection`, which fetches the topics `fetched`, may belong to.
-    pub fn groups_of(
-        &self,
+    /// Drops a connection, and the groups that only it showed.
+    pub fn leave(
+        &mut self,
+        key: &ClientKey,
         connection: ConnectionId,
-        fetched: &[&TopicRef],
+        concerned: &mut HashSet<ConnectionId>,
+    ) {
+        let Some(client) = self.clients.get_mut(key) else { return };
+        client.connections.remove(&connection);
+        let orphaned = client.groups.extract_if(.., |_, membership| {
+            membership.seen_on.remove(&connection) && membership.seen_on.is_empty()
+        });
+        if let Some(subjects) =
+            orphaned.map(|(_, membership)| membership.subjects.len()).reduce(|a, b| a + b)
+        {
+            self.subjects -= subjects;
+            concerned.extend(&client.connections);
+        }
+        if client.connections.is_empty() {
+            self.clients.remove(key);
+        }
+    }
+
+    pub fn note(
+        &mut self,
+        key: &ClientKey,
+        connection: ConnectionId,
+        group: Name,
+        subject: Option<Subject>,
+        concerned: &mut HashSet<ConnectionId>,
+    ) {
+        let Some(client) = self.clients.get_mut(key) else { return };
+        if client.groups.len() >= MAX_GROUPS_EACH && !client.groups.contains_key(&group) {
+            return;
+        }
+        let membership = client.groups.entry(group).or_default();
+        let has_room = self.subjects < MAX_SUBJECTS_IN_ALL;
+        let is_new_subject =
+            subject.is_some_and(|subject| has_room && membership.subjects.insert(subject));
+        self.subjects += usize::from(is_new_subject);
+        if membership.seen_on.insert(connection) || is_new_subject {
+            concerned.extend(&client.connections);
+        }
+    }
+
+    pub fn replace_members(&mut self, members: Vec<Member>, concerned: &mut HashSet<ConnectionId>) {
+        let before = std::mem::take(&mut self.from_cluster);
+        for Member { group, host, client_id, assigned } in members {
+            self.from_cluster
+                .entry((host, client_id))
+                .or_default()
+                .entry(group)
+                .or_default()
+                .extend(assigned);
+        }
+        let changed =
+            self.clients.iter().filter(|(key, _)| before.get(*key) != self.from_cluster.get(*key));
+        concerned.extend(changed.flat_map(|(_, client)| &client.connections));
+    }
+
+    /// The groups of `connection`, which fetches `fetched`.
+    pub fn of(
+        &self,
+        key: &ClientKey,
+        connection: ConnectionId,
+        fetched: &[&Subject],
         topics: &Topics,
-    ) -> Vec<Name> {
-        let names: HashSet<_> = fetched.iter().filter_map(|topic| topics.name(topic)).collect();
-        let may_fetch = |membership: &Membership| {
-            let overlaps = |topic| topics.name(topic).is_none_or(|name| names.contains(name));
-            !fetched.is_empty()
-                && (names.is_empty()
-                    || membership.topics.is_empty()
-                    || membership.topics.iter().any(overlaps))
+    ) -> Belonging {
+        let local = || self.clients.get(key).into_iter().flat_map(|client| &client.groups);
+        let own: Vec<_> = local()
+            .filter(|(_, membership)| membership.seen_on.contains(&connection))
+            .map(|(group, _)| group.clone())
+            .collect();
+        if own.len() == 1 || (fetched.is_empty() && !own.is_empty()) {
+            return Belonging { groups: own, source: GroupSource::OwnTraffic };
+        }
+        if fetched.is_empty() {
+            return Belonging::default();
+        }
+
+        let mut evidence = BTreeMap::<&Name, Vec<&Subject>>::new();
+        let described = self.from_cluster.get(key).into_iter().flatten();
+        for (group, subjects) in
+            local().map(|(group, membership)| (group, &membership.subjects)).chain(described)
+        {
+            evidence.entry(group).or_default().extend(subjects);
+        }
+        let mut partitions = HashMap::<&Name, HashSet<Option<u32>>>::new();
+        for (name, subject) in
+            fetched.iter().filter_map(|subject| Some((topics.name(&subject.topic)?, subject)))
+        {
+            partitions.entry(name).or_default().insert(subject.partition);
+        }
+        let fits: Vec<_> = evidence
+            .into_iter()
+            .map(|(group, subjects)| (group, fit(&subjects, &partitions, topics)))
+            .collect();
+        // Assignments change, so other partitions rule a group out only where another has these.
+        let least = if fits.iter().any(|(_, fit)| *fit == Fit::SamePartition) {
+            Fit::Possible
+        } else {
+            Fit::OtherPartitions
         };
-        let matching = |test: &dyn Fn(&Membership) -> bool| -> Vec<Name> {
-            let found = self.groups.iter().filter(|(_, membership)| test(membership));
-            found.map(|(group, _)| group.clone()).collect()
+        let groups: Vec<_> = fits
+            .into_iter()
+            .filter(|(_, fit)| *fit >= least)
+            .map(|(group, _)| group.clone())
+            .collect();
+        let source = match groups.first() {
+            None => GroupSource::Nowhere,
+            Some(first) if local().any(|(group, _)| group == first) => GroupSource::SiblingTraffic,
+            Some(_) => GroupSource::Cluster,
         };
-        let own = matching(&|membership| membership.seen_on.contains(&connection));
-        if own.len() == 1 { own } else { matching(&may_fetch) }
+        Belonging { groups, source }
+    }
+}
+
+/// How what a group reads compares with what a connection fetches.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fit {
+    OtherTopics,
+    OtherPartitions,
+    Possible,
+    SamePartition,
+}
+
+fn fit(
+    subjects: &[&Subject],
+    fetched: &HashMap<&Name, HashSet<Option<u32>>>,
+    topics: &Topics,
+) -> Fit {
+    let (mut same_topic, mut has_partitions) = (false, false);
+    let mut is_unclear = subjects.is_empty() || fetched.is_empty();
+    for subject in subjects {
+        match topics.name(&subject.topic).map(|name| fetched.get(name)) {
+            Some(Some(partitions))
+                if subject.partition.is_some() && partitions.contains(&subject.partition) =>
+            {
+                return Fit::SamePartition;
+            }
+            Some(Some(_)) => {
+                (same_topic, has_partitions) = (true, has_partitions || subject.partition.is_some())
+            }
+            Some(None) => {}
+            None => is_unclear = true,
+        }
+    }
+    match (has_partitions, same_topic || is_unclear) {
+        (true, _) => Fit::OtherPartitions,
+        (false, true) => Fit::Possible,
+        (false, false) => Fit::OtherTopics,
     }
 }
 
 /// The group in a Java consumer's default client id, `consumer-<group>-<number>`.
-pub fn named_in(client_id: &Name) -> Option<Name> {
+pub fn named_in(client_id: &Name) -> Option<Belonging> {
     let (group, number) = client_id.raw().strip_prefix("consumer-")?.rsplit_once('-')?;
     // A consumer without a group has "null" in its place.
-    (number.parse::<u32>().is_ok() && group != "null").then(|| group.into())
+    (number.parse::<u32>().is_ok() && group != "null")
+        .then(|| Belonging { groups: vec![group.into()], source: GroupSource::ClientId })
 }

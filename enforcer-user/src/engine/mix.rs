@@ -44,6 +44,12 @@ impl Mix {
         self.0.entry(class).or_insert(Recent::new(now)).add(now, bytes);
     }
 
+    /// Each class's fraction of the whole.
+    pub fn parts(&self, now: Instant) -> impl Iterator<Item = (ClassId, f64)> {
+        let whole: f64 = self.0.values().map(|recent| recent.get(now)).sum();
+        self.0.iter().map(move |(&class, recent)| (class, recent.get(now) / whole))
+    }
+
     /// None if the connection has no topics.
     pub fn choose(&self, now: Instant, current: ClassId) -> Option<ClassId> {
         let score = |(&class, recent): (&ClassId, &Recent)| {

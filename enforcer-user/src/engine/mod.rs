@@ -2,26 +2,33 @@
 //!
 //! Observations and readings go in with the time; changes for the kernel and snapshots come out.
 
+mod connection;
 mod connections;
+mod explain;
+mod gauge;
 mod groups;
 mod mix;
 mod quanta;
 mod rules;
 mod shape;
 pub mod shares;
+mod throughput;
 mod topics;
 mod usage;
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
 use connections::Connections;
 use quanta::Tuner;
-pub use shape::shape;
 use usage::Usage;
 
 use crate::model::*;
+
+/// The most topic ids that the cluster is asked for at once.
+const MAX_QUESTIONS: usize = 1000;
 
 pub struct Engine {
     policy: Arc<Policy>,
@@ -74,7 +81,45 @@ impl Engine {
     }
 
     pub fn unnamed_topics(&self) -> usize {
-        self.connections.topics().unnamed()
+        self.connections.topics.unnamed().len()
+    }
+
+    pub fn questions(&self, now: Instant) -> Questions {
+        let topic_ids = self.connections.topics.unnamed().take(MAX_QUESTIONS).collect();
+        Questions { topic_ids, new_consumers: self.connections.has_new_consumer(now) }
+    }
+
+    pub fn connections(&self, now: Instant) -> Vec<ConnectionStatus> {
+        self.connections
+            .open()
+            .map(|one| explain::status(now, &self.policy, &self.connections.topics, one))
+            .collect()
+    }
+
+    pub fn topics(&self, now: Instant) -> Vec<TopicStatus> {
+        let uses = self.connections.open().flat_map(|connection| &connection.uses);
+        let lags = uses.filter_map(|((_, subject), used)| Some((subject, used.lag()?)));
+        self.connections.partitions.list(now, &self.connections.topics, lags)
+    }
+
+    pub fn explain_connection(&self, now: Instant, peer: SocketAddr) -> Option<Explanation> {
+        let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
+        let connection = self.connections.open().find(|one| one.state.endpoints.peer == peer)?;
+        Some(self.with_holds(
+            connection.class,
+            explain::of_connection(now, &self.policy, &self.connections.topics, connection),
+        ))
+    }
+
+    pub fn explain_facts(&self, facts: &Facts) -> Explanation {
+        let (class, explanation) = explain::of_facts(&self.policy, facts);
+        self.with_holds(class, explanation)
+    }
+
+    fn with_holds(&self, class: ClassId, explanation: Explanation) -> Explanation {
+        let hold =
+            |direction| explain::hold(&self.policy, direction, &self.usage[direction], class);
+        Explanation { held_back: Some(PerDirection::from_fn(hold)), ..explanation }
     }
 
     pub fn snapshot(&self, troubles: BTreeMap<String, u64>) -> Snapshot {
@@ -90,7 +135,7 @@ impl Engine {
             }),
         };
         let mut classes: Vec<_> = policy.classes.iter().map(blank).collect();
-        for id in self.connections.open_classes().flat_map(|leaf| policy.lineage(leaf)) {
+        for id in self.connections.open().flat_map(|connection| policy.lineage(connection.class)) {
             classes[id.index()].connections += 1;
         }
         for leaf in policy.leaves() {
@@ -109,6 +154,18 @@ impl Engine {
             troubles,
         }
     }
+}
+
+pub fn plan(policy: &Policy) -> Plan {
+    Plan {
+        shapes: PerDirection::from_fn(|direction| shape::shape(policy, direction)),
+        destinations: rules::destinations(policy),
+    }
+}
+
+/// For a policy that no daemon is enforcing.
+pub fn explain_facts(policy: &Policy, facts: &Facts) -> Explanation {
+    explain::of_facts(policy, facts).1
 }
 
 fn link_summary(policy: &Policy) -> PerDirection<LinkSummary> {

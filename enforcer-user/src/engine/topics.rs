@@ -22,6 +22,18 @@ impl Topics {
         }
     }
 
+    /// For printing: its name, or else its id.
+    pub fn label(&self, topic: &TopicRef) -> String {
+        match (self.name(topic), topic) {
+            (None, TopicRef::Id(id)) => format!("(id {id})"),
+            (name, _) => name.map(Name::to_string).unwrap_or_default(),
+        }
+    }
+
+    pub fn source(&self, id: &TopicId) -> Option<TopicSource> {
+        self.names.get(id).map(|(_, source)| *source)
+    }
+
     /// Notes that `connection` uses `topic`, so that it is classed anew when the name turns up.
     pub fn used_by(&mut self, topic: &TopicRef, connection: ConnectionId) {
         if let TopicRef::Id(id) = topic
@@ -47,23 +59,26 @@ impl Topics {
         }
     }
 
-    pub fn unnamed(&self) -> usize {
-        self.wanted.len()
+    pub fn unnamed(&self) -> impl ExactSizeIterator<Item = TopicId> {
+        self.wanted.keys().copied()
     }
 
-    /// Keeps only what `uses` says is still needed.
-    pub fn retain(
+    /// Keeps only what is still needed.
+    pub fn retain<'a>(
         &mut self,
-        uses: impl Fn(ConnectionId, TopicId) -> bool,
-        in_use: impl FnOnce() -> HashSet<TopicId>,
+        exists: impl Fn(ConnectionId) -> bool,
+        in_use: impl Iterator<Item = &'a TopicRef>,
     ) {
+        if self.wanted.is_empty() && self.names.len() <= PRUNE_ABOVE {
+            return;
+        }
+        let in_use: HashSet<_> = in_use.collect();
         self.wanted.retain(|&id, users| {
-            users.retain(|&connection| uses(connection, id));
-            !users.is_empty()
+            users.retain(|&connection| exists(connection));
+            !users.is_empty() && in_use.contains(&TopicRef::Id(id))
         });
         if self.names.len() > PRUNE_ABOVE {
-            let in_use = in_use();
-            self.names.retain(|id, _| in_use.contains(id));
+            self.names.retain(|&id, _| in_use.contains(&TopicRef::Id(id)));
         }
     }
 }

@@ -4,9 +4,6 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-
 use crate::model::{Name, TopicId};
 
 /// `partition.metadata` has two short lines.
@@ -33,8 +30,7 @@ fn topic_of(folder: &str) -> Option<&str> {
 }
 
 fn id_in(metadata: &str) -> Option<TopicId> {
-    let encoded = metadata.lines().find_map(|line| line.strip_prefix("topic_id:"))?;
-    Some(TopicId(URL_SAFE_NO_PAD.decode(encoded.trim()).ok()?.try_into().ok()?))
+    TopicId::parse(metadata.lines().find_map(|line| line.strip_prefix("topic_id:"))?.trim())
 }
 
 #[cfg(test)]

@@ -1,24 +1,29 @@
 //! Turns the programs' events into observations.
 
 use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use aya::Ebpf;
 use aya::maps::{self, MapData, RingBuf};
 use bytemuck::try_pod_read_unaligned;
-use enforcer_ebpf::maps::{self as layout, Activity, FlowEvent, NameHash, Sighting, SightingEvent};
+use enforcer_ebpf::flow::Tally;
+use enforcer_ebpf::maps::{
+    self as layout, Activity, Amount, FlowEvent, NameHash, Sighting, SightingEvent,
+};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::maps::{Raw, endpoints, take};
-use crate::model::{ConnectionId, Direction, Name, Observation, TopicId, TopicRef, TopicSource};
+use crate::model::*;
 
 /// Bounds one batch, so that a flood of events cannot keep the daemon from its other work.
 const MAX_BATCH: usize = 4096;
 
 pub struct Events {
     ring: AsyncFd<RingBuf<MapData>>,
-    names: Names,
+    decoder: Decoder,
+    tallies: maps::HashMap<MapData, Raw<Sighting>, Raw<Tally>>,
 }
 
 impl Events {
@@ -28,14 +33,19 @@ impl Events {
         let ring = unsafe { AsyncFd::register_with_interest(ring, Interest::READABLE) };
         Ok(Self {
             ring: ring.map_err(std::io::Error::from)?,
-            names: Names { kernel: take(ebpf, "NAMES")?, cache: HashMap::new() },
+            decoder: Decoder {
+                names: take(ebpf, "NAMES")?,
+                cache: HashMap::new(),
+                last_heard: HashMap::new(),
+            },
+            tallies: take(ebpf, "TALLIES")?,
         })
     }
 
     /// Waits for events, and gives those that are there. Cancelling it loses none.
     pub async fn next(&mut self) -> Result<Vec<Observation>> {
         let mut ready = self.ring.readable_mut().await?;
-        let (observations, emptied) = self.names.read(ready.get_inner_mut());
+        let (observations, emptied) = self.decoder.read(ready.get_inner_mut());
         if emptied {
             ready.clear_ready();
         }
@@ -44,39 +54,59 @@ impl Events {
 
     /// Gives the events that are there, without waiting.
     pub fn take_ready(&mut self) -> Vec<Observation> {
-        self.names.read(self.ring.get_mut()).0
+        self.decoder.read(self.ring.get_mut()).0
+    }
+
+    /// Removes the tallies that have sent no event for `silence`, and gives what they still held.
+    pub fn collect_silent(&mut self, silence: Duration) -> Vec<Observation> {
+        let now = Instant::now();
+        let silent: Vec<_> =
+            self.decoder.last_heard.extract_if(|_, at| now - *at >= silence).collect();
+        let rest = |(sighting, _)| {
+            let Raw(tally) = self.tallies.get(&Raw(sighting), 0).ok()?;
+            self.tallies.remove(&Raw(sighting)).ok()?;
+            self.decoder.sighting(sighting, tally.unreported)
+        };
+        silent.into_iter().filter_map(rest).collect()
     }
 }
 
-struct Names {
-    kernel: maps::HashMap<MapData, NameHash, Raw<layout::Name>>,
+struct Decoder {
+    names: maps::HashMap<MapData, NameHash, Raw<layout::Name>>,
     cache: HashMap<NameHash, Name>,
+    last_heard: HashMap<Sighting, Instant>,
 }
 
-impl Names {
+impl Decoder {
     /// Also tells whether the ring is now empty.
     fn read(&mut self, ring: &mut RingBuf<MapData>) -> (Vec<Observation>, bool) {
-        let mut observations = Vec::new();
+        let (mut observations, now) = (Vec::new(), Instant::now());
         for _ in 0..MAX_BATCH {
             let Some(event) = ring.next() else { return (observations, true) };
             if let Ok(event) = try_pod_read_unaligned(&event) {
                 observations.push(self.connection(event));
-            } else if let Ok(event) = try_pod_read_unaligned(&event) {
-                observations.extend(self.sighting(event));
+            } else if let Ok(SightingEvent { sighting, amount }) = try_pod_read_unaligned(&event) {
+                // Past this, most have no tally to collect, since the kernel's map is full too.
+                if self.last_heard.len() < 2 * layout::MAX_TALLIES
+                    || self.last_heard.contains_key(&sighting)
+                {
+                    self.last_heard.insert(sighting, now);
+                }
+                observations.extend(self.sighting(sighting, amount));
             }
         }
         (observations, false)
     }
 
-    /// None if the name was evicted first. It comes again with the next event.
-    fn get(&mut self, hash: NameHash) -> Option<Name> {
+    /// None if the name was evicted first. Most come again with the next request.
+    fn name(&mut self, hash: NameHash) -> Option<Name> {
         if hash == 0 {
             return None;
         }
         if let Some(name) = self.cache.get(&hash) {
             return Some(name.clone());
         }
-        let name = Name::from_wire(self.kernel.get(&hash, 0).ok()?.0.as_bytes());
+        let name = Name::from_wire(self.names.get(&hash, 0).ok()?.0.as_bytes());
         if self.cache.len() >= 4 * layout::MAX_NAMES {
             self.cache.clear();
         }
@@ -85,29 +115,53 @@ impl Names {
     }
 
     fn connection(&mut self, event: FlowEvent) -> Observation {
-        Observation::Connection {
-            id: ConnectionId(event.id),
+        let has = |flag| event.flags & flag != 0;
+        let layout::Identity { client_id, user, software_name, software_version, server_name } =
+            event.identity;
+        let unescaped =
+            |user: Name| user.raw().replace("=2C", ",").replace("=3D", "=").as_str().into();
+        let software = self.name(software_name).zip(self.name(software_version));
+        let identity = Identity {
+            client_id: self.name(client_id),
+            user: self
+                .name(user)
+                .map(|user| if has(FlowEvent::SCRAM) { unescaped(user) } else { user }),
+            software: software
+                .map(|(name, version)| format!("{} {}", name.raw(), version.raw()).as_str().into()),
+            sni: self.name(server_name).map(|name| name.raw().to_ascii_lowercase().as_str().into()),
+        };
+        let state = ConnectionState {
             endpoints: endpoints(&event.key),
-            client_id: self.get(event.client_id),
-            closed: event.closed != 0,
-        }
+            identity,
+            bytes: PerDirection { produce: Bytes(event.bytes_in), fetch: Bytes(event.bytes_out) },
+            from_start: has(FlowEvent::FROM_START),
+            closed: has(FlowEvent::CLOSED),
+        };
+        Observation::Connection(ConnectionId(event.id), state)
     }
 
-    fn sighting(&mut self, event: SightingEvent) -> Option<Observation> {
-        let Sighting { flow, activity, topic, group } = event.sighting;
+    fn sighting(&mut self, sighting: Sighting, amount: Amount) -> Option<Observation> {
+        let Sighting { flow, activity, topic, group, partition } = sighting;
         let connection = ConnectionId(flow);
         let id = (topic.id != [0; 2]).then(|| TopicId(bytemuck::cast(topic.id)));
-        let name = self.get(topic.name);
+        let name = self.name(topic.name);
         if activity == Activity::NAMING {
             let name = name.filter(|name| !name.raw().is_empty())?;
             return Some(Observation::TopicName { id: id?, name, source: TopicSource::Metadata });
         }
         let topic = id.map(TopicRef::Id).or(name.map(TopicRef::Name));
+        let subject = topic.map(|topic| Subject { topic, partition: partition.try_into().ok() });
         let direction = match activity {
             Activity::PRODUCE => Direction::Produce,
             Activity::FETCH => Direction::Fetch,
-            _ => return Some(Observation::Group { connection, group: self.get(group)?, topic }),
+            _ => return Some(Observation::Group { connection, group: self.name(group)?, subject }),
         };
-        Some(Observation::Topic { connection, direction, topic: topic?, bytes: event.bytes })
+        let Amount { bytes, offset, watermark } = amount;
+        let progress = Progress {
+            bytes: Bytes(bytes),
+            offset: offset.try_into().ok(),
+            watermark: watermark.try_into().ok(),
+        };
+        Some(Observation::Partition { connection, direction, subject: subject?, progress })
     }
 }

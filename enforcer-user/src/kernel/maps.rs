@@ -5,11 +5,13 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
+use aya::maps::lpm_trie::{Key, LpmTrie};
 use aya::maps::{Array, HashMap, Map, MapData, MapError, PerCpuArray};
 use enforcer_ebpf::flow::Flow;
-use enforcer_ebpf::maps::{self, ClassIndex, FlowId, FlowKey, Settings, Trouble};
+use enforcer_ebpf::maps::{self, ClassIndex, FlowId, FlowKey, Port, Settings, Trouble};
 use enforcer_ebpf::meter::{Contract, Meter, Pace, Slot};
 use enforcer_ebpf::packet::Address;
+use ipnet::IpNet;
 
 use super::htb::{self, Part};
 use crate::model::*;
@@ -31,7 +33,8 @@ pub(super) fn take<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &st
 
 pub struct Maps {
     settings: Array<MapData, Raw<Settings>>,
-    listeners: Array<MapData, u32>,
+    ports: Array<MapData, Raw<Port>>,
+    destinations: LpmTrie<MapData, Address, ClassIndex>,
     contracts: Array<MapData, Raw<Contract>>,
     meters: Array<MapData, Raw<Meter>>,
     assigned: HashMap<MapData, FlowId, ClassIndex>,
@@ -43,7 +46,8 @@ impl Maps {
     pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self> {
         Ok(Self {
             settings: take(ebpf, "SETTINGS")?,
-            listeners: take(ebpf, "LISTENERS")?,
+            ports: take(ebpf, "PORTS")?,
+            destinations: take(ebpf, "DESTINATIONS")?,
             contracts: take(ebpf, "CONTRACTS")?,
             meters: take(ebpf, "METERS")?,
             assigned: take(ebpf, "ASSIGNED")?,
@@ -56,7 +60,7 @@ impl Maps {
     pub fn configure(
         &mut self,
         policy: &Policy,
-        shapes: &PerDirection<Shape>,
+        plan: &Plan,
         interface: u32,
         detour: u32,
     ) -> Result<()> {
@@ -68,16 +72,31 @@ impl Maps {
             detour,
             unqueued: htb::QDISC.into(),
             default_class: policy.default_class().0,
+            destinations: plan.destinations.len() as u64,
         };
         self.settings.set(0, Raw(settings), 0)?;
-        for &port in &policy.listeners {
-            self.listeners.set(port.into(), 1, 0)?;
+        for listener in &policy.listeners {
+            self.ports.set(
+                listener.port.into(),
+                Raw(if listener.tls { Port::TLS } else { Port::PLAINTEXT }),
+                0,
+            )?;
+        }
+        // IPv4 is mapped into IPv6, but no IPv6 network may take it in.
+        let ipv4 = (IpNet::V4(Default::default()), ClassId::HOST);
+        for (network, class) in [ipv4].iter().chain(&plan.destinations) {
+            let bits = 128 - network.max_prefix_len() + network.prefix_len();
+            self.destinations.insert(
+                &Key::new(bits.into(), address(network.addr())),
+                class.0,
+                0,
+            )?;
         }
         for direction in Direction::BOTH {
             for id in policy.ids() {
                 self.contracts.set(
                     slot(id, direction),
-                    Raw(contract(&shapes[direction], id, direction)),
+                    Raw(contract(&plan.shapes[direction], id, direction)),
                     0,
                 )?;
             }
@@ -96,8 +115,8 @@ impl Maps {
     pub(super) fn forget(&mut self, endpoints: &Endpoints) -> Result<()> {
         let Endpoints { peer, local } = endpoints;
         let key = FlowKey {
-            peer: address(peer),
-            local: address(local),
+            peer: address(peer.ip()),
+            local: address(local.ip()),
             peer_port: peer.port(),
             local_port: local.port(),
         };
@@ -161,8 +180,8 @@ fn contract(shape: &Shape, id: ClassId, direction: Direction) -> Contract {
     }
 }
 
-fn address(socket: &SocketAddr) -> Address {
-    let mapped = match socket.ip() {
+fn address(ip: IpAddr) -> Address {
+    let mapped = match ip {
         IpAddr::V4(address) => address.to_ipv6_mapped(),
         IpAddr::V6(address) => address,
     };

@@ -19,7 +19,7 @@ pub use maps::Maps;
 use netlink::{IfIndex, Netlink};
 pub use programs::{Log, Programs};
 
-use crate::model::{Change, Direction, Endpoints, PerDirection, Policy, Reading, Shape};
+use crate::model::{Change, Direction, Endpoints, PerDirection, Plan, Policy, Reading, Shape};
 
 /// Removing a qdisc drops what it holds, so it gets this long to empty first.
 const DRAIN_TIME: Duration = Duration::from_secs(1);
@@ -45,11 +45,7 @@ pub struct Prepared {
 
 impl Prepared {
     /// Undoes its changes if one fails.
-    pub async fn install(
-        self,
-        policy: &Policy,
-        shapes: PerDirection<Shape>,
-    ) -> Result<(Datapath, Events, Log)> {
+    pub async fn install(self, policy: &Policy, plan: Plan) -> Result<(Datapath, Events, Log)> {
         let Self { netlink, interface, claim } = self;
         let (mut programs, mut maps, events, log) = Programs::load()?;
         remove_devices(&netlink, &interface).await?;
@@ -57,16 +53,24 @@ impl Prepared {
             let pair = veth::create(&netlink, &interface).await?;
             let devices = PerDirection { produce: pair.shaper, fetch: interface.index };
             for direction in Direction::BOTH {
-                htb::build(&netlink, devices[direction], &shapes[direction]).await?;
+                htb::build(&netlink, devices[direction], &plan.shapes[direction]).await?;
             }
             interface.restore_queue_length(&netlink).await?;
-            maps.configure(policy, &shapes, interface.index.0, pair.shaper.0)?;
+            maps.configure(policy, &plan, interface.index.0, pair.shaper.0)?;
             programs.attach(&interface.name, &pair.far_end)?;
             anyhow::Ok(devices)
         };
         match built.await {
             Ok(devices) => Ok((
-                Datapath { netlink, interface, devices, shapes, programs, maps, _claim: claim },
+                Datapath {
+                    netlink,
+                    interface,
+                    devices,
+                    shapes: plan.shapes,
+                    programs,
+                    maps,
+                    _claim: claim,
+                },
                 events,
                 log,
             )),

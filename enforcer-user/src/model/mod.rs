@@ -2,6 +2,7 @@
 
 mod facts;
 mod link;
+mod listing;
 mod plan;
 mod policy;
 mod rule;
@@ -10,6 +11,7 @@ mod units;
 
 pub use facts::*;
 pub use link::*;
+pub use listing::*;
 pub use plan::*;
 pub use policy::*;
 pub use rule::*;

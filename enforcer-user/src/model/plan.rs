@@ -1,12 +1,22 @@
 //! What the engine wants of the kernel, and what the kernel measures for it.
 
-use super::{Bytes, ClassId, Colours, ConnectionId, Direction, Endpoints, Rate};
+use ipnet::IpNet;
+
+use super::{Bytes, ClassId, Colours, ConnectionId, Direction, Endpoints, PerDirection, Rate};
 
 /// A token bucket's size and rate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Allowance {
     pub rate: Rate,
     pub burst: Bytes,
+}
+
+/// All that is installed at the start.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Plan {
+    pub shapes: PerDirection<Shape>,
+    /// The class of the host's own traffic, by the longest match on its peer.
+    pub destinations: Vec<(IpNet, ClassId)>,
 }
 
 /// One direction's meters and HTB tree. HTB's figures count whole frames, and the meters' payload.

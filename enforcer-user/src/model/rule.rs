@@ -1,13 +1,32 @@
 //! What a class's `match` says.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
 use globset::{Candidate, GlobBuilder, GlobSet, GlobSetBuilder};
 use ipnet::IpNet;
 
+use super::Direction;
+
 /// Holds when all its conditions do.
 #[derive(Debug)]
 pub struct Rule(pub Vec<Condition>);
+
+impl Rule {
+    /// Its conditions, and those inside its `not`.
+    pub fn conditions(&self) -> Vec<&Condition> {
+        let negated = self
+            .0
+            .iter()
+            .filter_map(|one| if let Condition::Not(rules) = one { Some(rules) } else { None });
+        self.0.iter().chain(negated.flatten().flat_map(Self::conditions)).collect()
+    }
+
+    /// Whether it is about the host's own traffic, and not Kafka's.
+    pub fn is_for_host(&self) -> bool {
+        self.0.iter().any(|condition| matches!(condition, Condition::Destination(_)))
+    }
+}
 
 /// Holds when any of its values does.
 #[derive(Debug)]
@@ -15,6 +34,12 @@ pub enum Condition {
     Name(NameKey, Globs),
     Source(Vec<IpNet>),
     Listener(Vec<u16>),
+    Partition(Vec<RangeInclusive<u32>>),
+    Direction(Vec<Direction>),
+    LagAbove(u64),
+    Destination(Vec<IpNet>),
+    /// Holds when none of these does.
+    Not(Vec<Rule>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +47,8 @@ pub enum NameKey {
     Topic,
     Group,
     ClientId,
+    User,
+    Sni,
 }
 
 impl fmt::Display for NameKey {
@@ -30,11 +57,13 @@ impl fmt::Display for NameKey {
             Self::Topic => "topic",
             Self::Group => "group",
             Self::ClientId => "client_id",
+            Self::User => "user",
+            Self::Sni => "sni",
         })
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Globs {
     patterns: Vec<String>,
     set: GlobSet,
@@ -65,9 +94,24 @@ fn join(items: impl IntoIterator<Item = impl fmt::Display>, separator: &str) -> 
 impl fmt::Display for Condition {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Name(key, globs) => write!(f, "{key}={}", join(&globs.patterns, ",")),
+            Self::Name(key, globs) => write!(
+                f,
+                "{key}={}",
+                join(&globs.patterns, ",").replace(char::is_control, "\u{fffd}")
+            ),
             Self::Source(networks) => write!(f, "source={}", join(networks, ",")),
             Self::Listener(ports) => write!(f, "listener={}", join(ports, ",")),
+            Self::Partition(ranges) => {
+                let text = |range: &RangeInclusive<u32>| match range.clone().into_inner() {
+                    (first, last) if first == last => first.to_string(),
+                    (first, last) => format!("{first}-{last}"),
+                };
+                write!(f, "partition={}", join(ranges.iter().map(text), ","))
+            }
+            Self::Direction(directions) => write!(f, "direction={}", join(directions, ",")),
+            Self::LagAbove(records) => write!(f, "lag_above={records}"),
+            Self::Destination(networks) => write!(f, "destination={}", join(networks, ",")),
+            Self::Not(rules) => write!(f, "not ({})", join(rules, " or ")),
         }
     }
 }

@@ -84,6 +84,18 @@ impl Direction {
     pub const BOTH: [Self; 2] = [Self::Produce, Self::Fetch];
 }
 
+impl std::str::FromStr for Direction {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.to_lowercase().as_str() {
+            "produce" | "in" => Ok(Self::Produce),
+            "fetch" | "out" => Ok(Self::Fetch),
+            _ => Err(format!("{text:?} is not a direction: write `produce` or `fetch`")),
+        }
+    }
+}
+
 impl fmt::Display for Direction {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {

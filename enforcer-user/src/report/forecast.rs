@@ -13,7 +13,7 @@ pub fn forecast(forecast: &Forecast) -> String {
                 class.weight.to_string(),
                 contract(share.limit),
                 share.all_busy.to_string(),
-                class.rules.join(" or ").replace(char::is_control, "\u{fffd}"),
+                class.rules.join(" or "),
             ]
         };
         let headings = ["CLASS", ">RESERVATION", ">WEIGHT", ">LIMIT", ">ALL BUSY", "MATCH"];

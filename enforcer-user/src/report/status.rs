@@ -41,7 +41,7 @@ pub fn status(snapshot: &Snapshot) -> String {
     let mut sections = Direction::BOTH.map(section).to_vec();
     if snapshot.unnamed_topics > 0 {
         sections.push(format!(
-            "topic ids without a name, which match no `topic` rule: {} (is `log_dirs` right?)\n",
+            "topic ids without a name, which match no `topic` rule: {} (see `log_dirs` and `kafka`)\n",
             snapshot.unnamed_topics
         ));
     }

@@ -12,8 +12,28 @@
       <dependencies>
         <dependency>
           <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka-streams</artifactId>
+          <version>4.4.0</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
           <artifactId>kafka_2.13</artifactId>
           <version>4.4.0</version>
+        </dependency>
+        <dependency>
+          <groupId>org.slf4j</groupId>
+          <artifactId>slf4j-simple</artifactId>
+          <version>1.7.36</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>kafka-3.9</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka_2.13</artifactId>
+          <version>3.9.1</version>
         </dependency>
         <dependency>
           <groupId>org.slf4j</groupId>

@@ -2,6 +2,9 @@
 //!
 //! They assert behaviour with wide margins. Tight figures are the business of `cargo xtask bench`.
 
+mod cheating;
+mod cluster;
+mod identity;
 mod kafka;
 mod lifecycle;
 mod parser;

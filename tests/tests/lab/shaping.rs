@@ -123,3 +123,27 @@ fn the_hosts_own_traffic_gets_through_a_flood() -> Result<()> {
     }
     enforcer.stop()
 }
+
+#[test]
+fn the_hosts_own_traffic_is_classed_by_its_destination() -> Result<()> {
+    let lab = lab()?;
+    let enforcer = Enforcer::start(
+        &lab,
+        "[{ name: backup, match: { destination: [10.77.1.12/31, '::/0'] }, limit: 2 MB/s }]",
+    )?;
+    let upload = |host| {
+        Streams::start(
+            &lab,
+            Some(IpAddr::from([10, 77, 1, host])),
+            (BROKER_V4, 443).into(),
+            Direction::Fetch,
+            1,
+        )
+    };
+    let (backup, other, kafka) = (upload(12)?, upload(11)?, from(&lab, 12, Direction::Fetch, 1)?);
+    pass(1.0);
+    let [backup, other, kafka] = rates([&backup, &other, &kafka], 2.0);
+    assert_near("the backup", backup, 2.0 * MB, 0.15);
+    assert!(other > 4.0 * MB && kafka > 4.0 * MB, "{other} {kafka}");
+    enforcer.stop()
+}

@@ -4,10 +4,9 @@ use core::ffi::c_void;
 
 use aya_ebpf::bindings::{__sk_buff, BPF_NOEXIST};
 use aya_ebpf::helpers::{bpf_loop, bpf_skb_load_bytes};
-use bytemuck::zeroed;
 use enforcer_ebpf::flow::Tally;
 use enforcer_ebpf::kafka::Host;
-use enforcer_ebpf::maps::{Name, NameHash, Settings, Sighting, SightingEvent, Trouble};
+use enforcer_ebpf::maps::{Amount, Name, NameHash, Settings, Sighting, SightingEvent, Trouble};
 use enforcer_ebpf::meter::{Bucket, Nanos, Pace};
 use enforcer_ebpf::packet::Bytes;
 
@@ -77,16 +76,20 @@ impl Host for Packet {
     }
 
     #[inline(always)]
-    fn sighted(&self, sighting: &Sighting, record_bytes: u32) {
-        static NEW: Tally = zeroed();
-        let tally = value(TALLIES.get_ptr_mut(sighting)).or_else(|| {
-            let _ = TALLIES.insert(sighting, &NEW, u64::from(BPF_NOEXIST));
-            value(TALLIES.get_ptr_mut(sighting))
-        });
-        if let Some(tally) = tally {
-            tally.add(record_bytes, self.now, |bytes| {
-                maps::send(&SightingEvent::new(*sighting, bytes))
-            });
+    fn sighted(&self, sighting: &Sighting, amount: &Amount) {
+        let send =
+            |amount: &Amount| maps::send(&SightingEvent { sighting: *sighting, amount: *amount });
+        match value(TALLIES.get_ptr_mut(sighting)) {
+            Some(tally) => tally.add(amount, self.now, send),
+            // The daemon removes the tallies that it has heard of, so no other may exist.
+            None if send(amount) => {
+                let _ = TALLIES.insert(
+                    sighting,
+                    &Tally::after(amount, self.now),
+                    u64::from(BPF_NOEXIST),
+                );
+            }
+            None => {}
         }
     }
 

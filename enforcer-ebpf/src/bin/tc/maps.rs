@@ -4,12 +4,13 @@
 //! stream's `busy` word; a race on anything else costs one packet its best lane or repeats an event.
 
 use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
-use aya_ebpf::btf_maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
+use aya_ebpf::btf_maps::{Array, HashMap, LpmTrie, LruHashMap, PerCpuArray, RingBuf};
 use aya_ebpf::macros::btf_map;
 use enforcer_ebpf::arch::Shared;
 use enforcer_ebpf::flow::{Flow, Handshake, Tally};
 use enforcer_ebpf::maps::*;
 use enforcer_ebpf::meter::{Bucket, Contract, Meter, Nanos, SECOND, Slot, Tree};
+use enforcer_ebpf::packet::Address;
 use enforcer_ebpf::watchdog::Watchdog;
 
 const ON_DEMAND: usize = BPF_F_NO_PREALLOC as usize;
@@ -17,9 +18,12 @@ const ON_DEMAND: usize = BPF_F_NO_PREALLOC as usize;
 // Written by the daemon.
 #[btf_map]
 pub static SETTINGS: Array<Settings, 1> = Array::new();
-/// Not zero for the ports of Kafka's listeners.
 #[btf_map]
-pub static LISTENERS: Array<u32, 65_536> = Array::new();
+pub static PORTS: Array<Port, 65_536> = Array::new();
+/// The class of the host's own traffic, by its peer.
+#[btf_map]
+pub static DESTINATIONS: LpmTrie<Address, ClassIndex, { MAX_DESTINATIONS + 1 }, ON_DEMAND> =
+    LpmTrie::new();
 #[btf_map]
 static CONTRACTS: Array<Contract, { 2 * MAX_CLASSES }> = Array::new();
 #[btf_map]
@@ -31,6 +35,8 @@ static METERS: Array<Meter, { 2 * MAX_CLASSES }> = Array::new();
 #[btf_map]
 pub static NAMES: LruHashMap<NameHash, Name, MAX_NAMES> = LruHashMap::new();
 #[btf_map]
+pub static TALLIES: HashMap<Sighting, Tally, MAX_TALLIES, ON_DEMAND> = HashMap::new();
+#[btf_map]
 static TROUBLES: PerCpuArray<u64, { Trouble::ALL.len() }> = PerCpuArray::new();
 #[btf_map]
 static EVENTS: RingBuf<u64, EVENT_RING_BYTES> = RingBuf::new();
@@ -40,8 +46,6 @@ static EVENTS: RingBuf<u64, EVENT_RING_BYTES> = RingBuf::new();
 pub static FLOWS: HashMap<FlowKey, Flow, MAX_FLOWS, ON_DEMAND> = HashMap::new();
 #[btf_map]
 pub static HANDSHAKES: LruHashMap<FlowKey, Handshake, MAX_HANDSHAKES> = LruHashMap::new();
-#[btf_map]
-pub static TALLIES: LruHashMap<Sighting, Tally, MAX_TALLIES> = LruHashMap::new();
 #[btf_map]
 static STATE: Array<State, 1> = Array::new();
 

@@ -78,6 +78,7 @@ abstract class Job {
         "errors", errors,
         "retries", total("record-retry-total"),
         "disconnects", total("connection-close-total"),
+        "received", total("incoming-byte-total"),
         "finished", threads.stream().noneMatch(Thread::isAlive));
   }
 
@@ -94,5 +95,7 @@ abstract class Job {
     for (Thread thread : threads) {
       thread.join();
     }
+    // They would keep the closed clients' buffers alive.
+    metrics.clear();
   }
 }

@@ -74,7 +74,10 @@ public final class Load {
     try (Admin admin = Admin.create(settings)) {
       switch (command.get("do").asText()) {
         case "create" -> {
-          NewTopic topic = new NewTopic(name, command.get("partitions").asInt(), (short) 1);
+          NewTopic topic =
+              command.has("broker")
+                  ? new NewTopic(name, Map.of(0, List.of(command.get("broker").asInt())))
+                  : new NewTopic(name, command.get("partitions").asInt(), (short) 1);
           admin.createTopics(List.of(topic.configs(strings(command.path("config"))))).all().get();
         }
         case "delete" -> admin.deleteTopics(List.of(name)).all().get();

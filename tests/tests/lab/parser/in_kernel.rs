@@ -1,10 +1,12 @@
 //! The real programs, given packets through `BPF_PROG_TEST_RUN`.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use aya::programs::{TestRun, TestRunOptions};
 use enforcer_ebpf::packet::{Segment, Seq};
 use enforcer_user::kernel::{Events, Maps, Programs};
-use enforcer_user::model::{Observation, PerDirection, TopicRef};
+use enforcer_user::model::{Name, Observation, Subject, TopicRef};
 use enforcer_user::{config, engine};
 use tokio::runtime::Runtime;
 use uuid::Uuid;
@@ -13,6 +15,7 @@ use super::messages::Learnt;
 use super::script::{FIRST_SEQ, Script};
 
 const PORT: u16 = 9092;
+const TLS_PORT: u16 = 9093;
 /// A test run takes no more than a page.
 pub const MAX_PAYLOAD: usize = 3000;
 
@@ -21,7 +24,9 @@ pub struct Kernel {
     events: Events,
     _maps: Maps,
     _runtime: Runtime,
-    connections: u32,
+    /// Also the latest connection's address.
+    pub connections: u32,
+    port: u16,
 }
 
 impl Kernel {
@@ -29,30 +34,29 @@ impl Kernel {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
         let (programs, mut maps, events, _) = runtime.block_on(async { Programs::load() })?;
         let policy =
-            config::parse(&format!("{{ interface: e, capacity: 1 GB/s, listeners: {PORT} }}"))
+            config::parse(&format!("{{ interface: e, capacity: 1 GB/s, listeners: [{PORT}, {{ port: {TLS_PORT}, tls: true }}] }}"))
                 .unwrap()
                 .policy;
-        maps.configure(
-            &policy,
-            &PerDirection::from_fn(|direction| engine::shape(&policy, direction)),
-            0,
-            0,
-        )?;
-        Ok(Self { programs, events, _maps: maps, _runtime: runtime, connections: 0 })
+        maps.configure(&policy, &engine::plan(&policy), 0, 0)?;
+        Ok(Self { programs, events, _maps: maps, _runtime: runtime, connections: 0, port: PORT })
     }
 
     /// Plays `script` on a new connection, over IPv4 and IPv6 in turn.
     pub fn run(&mut self, script: &Script) -> Result<Learnt> {
         self.connections += 1;
+        self.port = if script.is_tls { TLS_PORT } else { PORT };
         if script.from_start {
             self.send(false, FIRST_SEQ.plus(u32::MAX), Segment::SYN | Segment::ACK, &[])?;
         }
-        let mut learnt = Learnt::new();
+        let mut observations = Vec::new();
         for packet in &script.packets {
             self.send(packet.incoming, packet.seq, Segment::ACK, &packet.payload)?;
-            for (line, bytes) in self.events.take_ready().into_iter().filter_map(describe) {
-                *learnt.entry(line).or_default() += bytes;
-            }
+            observations.extend(self.events.take_ready());
+        }
+        observations.extend(self.events.collect_silent(Duration::ZERO));
+        let mut learnt = Learnt::new();
+        for (line, bytes) in observations.into_iter().flat_map(describe) {
+            *learnt.entry(line).or_default() += bytes;
         }
         Ok(learnt)
     }
@@ -73,7 +77,7 @@ impl Kernel {
             let fields = [&[0x86, 0xdd, 0x60, 0, 0, 0][..], &tcp_len.to_be_bytes(), &[6, 64]];
             [fields.concat(), ordered(&peer.repeat(4), &[0xfd; 16])].concat()
         };
-        let ports = ordered(&[0x80, 0], &PORT.to_be_bytes());
+        let ports = ordered(&[0x80, 0], &self.port.to_be_bytes());
         let tcp = [
             &ports[..],
             &seq.0.to_be_bytes(),
@@ -102,22 +106,41 @@ impl Kernel {
     }
 }
 
-fn describe(observation: Observation) -> Option<(String, u64)> {
-    let label = |topic| match topic {
-        TopicRef::Name(name) => name.raw().to_owned(),
-        TopicRef::Id(id) => Uuid::from_bytes(id.0).to_string(),
+fn describe(observation: Observation) -> Vec<(String, u64)> {
+    let label = |Subject { topic, partition }| {
+        let topic = match topic {
+            TopicRef::Name(name) => name.raw().to_owned(),
+            TopicRef::Id(id) => Uuid::from_bytes(id.0).to_string(),
+        };
+        partition.map_or(topic.clone(), |partition| format!("{topic} {partition}"))
     };
-    Some(match observation {
-        Observation::Connection { client_id, .. } => (format!("client {}", client_id?.raw()), 0),
-        Observation::Topic { direction, topic, bytes, .. } => {
-            (format!("{direction} {}", label(topic)), bytes)
+    let line = |what: &str, value: Option<String>| Some((format!("{what} {}", value?), 0));
+    let raw = |name: Option<Name>| Some(name?.raw().to_owned());
+    let lines = match observation {
+        Observation::Connection(_, state) => {
+            let identity = state.identity;
+            [
+                ("client", identity.client_id),
+                ("user", identity.user),
+                ("software", identity.software),
+                ("sni", identity.sni),
+            ]
+            .map(|(what, name)| line(what, raw(name)))
+            .to_vec()
         }
-        Observation::Group { group, topic: None, .. } => (format!("group {}", group.raw()), 0),
-        Observation::Group { group, topic: Some(topic), .. } => {
-            (format!("group {} {}", group.raw(), label(topic)), 0)
+        Observation::Partition { direction, subject, progress, .. } => vec![
+            Some((format!("{direction} {}", label(subject)), progress.bytes.0)),
+            line("offset", progress.offset.map(|offset| offset.to_string())),
+            line("watermark", progress.watermark.map(|watermark| watermark.to_string())),
+        ],
+        Observation::Group { group, subject: None, .. } => vec![line("group", raw(Some(group)))],
+        Observation::Group { group, subject, .. } => {
+            vec![line(&format!("group {}", group.raw()), subject.map(label))]
         }
         Observation::TopicName { id, name, .. } => {
-            (format!("name {} {}", Uuid::from_bytes(id.0), name.raw()), 0)
+            vec![line(&format!("name {}", Uuid::from_bytes(id.0)), raw(Some(name)))]
         }
-    })
+        Observation::Members(_) => unreachable!("only the cluster tells of members"),
+    };
+    lines.into_iter().flatten().collect()
 }

@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 
 use bytes::{BufMut, Bytes};
+use enforcer_lab::wire::{self, text};
 use kafka_protocol::messages::*;
-use kafka_protocol::protocol::{Encodable, HeaderVersion, Message, Request, StrBytes};
+use kafka_protocol::protocol::{Encodable, Message, Request};
 use uuid::Uuid;
 
 pub const CLIENT: &str = "some-client-7";
 const GROUP: &str = "the-group";
 
-/// Lines such as `produce orders`, each with its bytes of records.
+/// Lines such as `produce orders 0`, each with its bytes of records.
 pub type Learnt = BTreeMap<String, u64>;
 
 #[derive(Clone, Debug, Default)]
@@ -65,10 +66,6 @@ impl Topic {
     }
 }
 
-fn text(text: &str) -> StrBytes {
-    StrBytes::from_string(text.into())
-}
-
 fn group() -> GroupId {
     GroupId(text(GROUP))
 }
@@ -81,35 +78,15 @@ fn tags(flexible: bool) -> BTreeMap<i32, Bytes> {
         .collect()
 }
 
-fn frame(write: impl FnOnce(&mut Vec<u8>) -> anyhow::Result<()>) -> Vec<u8> {
-    let mut body = Vec::new();
-    write(&mut body).unwrap();
-    [&(body.len() as u32).to_be_bytes()[..], &body].concat()
-}
-
 pub fn exchange<R: Request>(
     version: i16,
     correlation: i32,
     request: R,
     response: R::Response,
 ) -> Exchange {
-    let header = RequestHeader::default()
-        .with_request_api_key(R::KEY)
-        .with_request_api_version(version)
-        .with_correlation_id(correlation)
-        .with_client_id(Some(text(CLIENT)));
-    let reply = ResponseHeader::default().with_correlation_id(correlation);
     Exchange {
-        request: frame(|out| {
-            header
-                .encode(out, R::header_version(version))
-                .and_then(|()| request.encode(out, version))
-        }),
-        response: frame(|out| {
-            reply
-                .encode(out, R::Response::header_version(version))
-                .and_then(|()| response.encode(out, version))
-        }),
+        request: wire::request(version, correlation, CLIENT, &request).unwrap(),
+        response: wire::response(version, correlation, &response).unwrap(),
         learnt: [(format!("client {CLIENT}"), 0)].into(),
     }
 }
@@ -117,8 +94,10 @@ pub fn exchange<R: Request>(
 impl Exchange {
     fn with_records(mut self, verb: &str, topics: &[Topic], by_id: bool) -> Self {
         for topic in topics {
-            *self.learnt.entry(format!("{verb} {}", topic.label(by_id))).or_default() +=
-                topic.partitions.iter().sum::<usize>() as u64;
+            let partitions = topic.partitions.iter().enumerate();
+            self.learnt.extend(partitions.map(|(index, len)| {
+                (format!("{verb} {} {index}", topic.label(by_id)), *len as u64)
+            }));
         }
         self
     }
@@ -128,6 +107,20 @@ impl Exchange {
         self.learnt.extend(
             topics.iter().map(|topic| (format!("group {GROUP} {}", topic.label(by_id)), 0)),
         );
+        self
+    }
+
+    fn with_group_partitions(mut self, topics: &[Topic], by_id: bool) -> Self {
+        for topic in topics {
+            self.learnt.extend(
+                topic.each(|index, _| (format!("group {GROUP} {} {index}", topic.label(by_id)), 0)),
+            );
+        }
+        self.with_group(topics, by_id)
+    }
+
+    pub fn with(mut self, line: &str) -> Self {
+        self.learnt.insert(line.into(), 0);
         self
     }
 }
@@ -185,7 +178,10 @@ pub fn fetch(version: i16, correlation: i32, topics: &[Topic]) -> Exchange {
     };
     let request = FetchRequest::default().with_topics(topics.iter().map(asked).collect());
     let response = FetchResponse::default().with_responses(topics.iter().map(answered).collect());
-    exchange(version, correlation, request, response).with_records("fetch", topics, version >= 13)
+    exchange(version, correlation, request, response)
+        .with_records("fetch", topics, version >= 13)
+        .with("offset 1000")
+        .with("watermark 1500")
 }
 
 fn share_fetch(version: i16, correlation: i32, topics: &[Topic]) -> Exchange {
@@ -260,7 +256,8 @@ fn offset_commit(version: i16, correlation: i32, topics: &[Topic]) -> Exchange {
     let request = OffsetCommitRequest::default()
         .with_group_id(group())
         .with_topics(topics.iter().map(topic).collect());
-    exchange(version, correlation, request, Default::default()).with_group(topics, version >= 10)
+    exchange(version, correlation, request, Default::default())
+        .with_group_partitions(topics, version >= 10)
 }
 
 fn offset_fetch(version: i16, correlation: i32, topics: &[Topic]) -> Exchange {
@@ -287,7 +284,8 @@ fn offset_fetch(version: i16, correlation: i32, topics: &[Topic]) -> Exchange {
             .with_topics(Some(topics.iter().map(new).collect()));
         OffsetFetchRequest::default().with_groups(vec![one])
     };
-    exchange(version, correlation, request, Default::default()).with_group(topics, version >= 10)
+    exchange(version, correlation, request, Default::default())
+        .with_group_partitions(topics, version >= 10)
 }
 
 fn join_group(version: i16, correlation: i32, topics: &[Topic]) -> Exchange {
@@ -325,7 +323,7 @@ fn consumer_heartbeat(version: i16, correlation: i32, topics: &[Topic]) -> Excha
         .with_topic_partitions(Some(topics.iter().map(owned).collect()));
     exchange(version, correlation, request, Default::default())
         .with_group(topics, false)
-        .with_group(topics, true)
+        .with_group_partitions(topics, true)
 }
 
 fn share_heartbeat(version: i16, correlation: i32, topics: &[Topic]) -> Exchange {
@@ -333,6 +331,52 @@ fn share_heartbeat(version: i16, correlation: i32, topics: &[Topic]) -> Exchange
         .with_group_id(group())
         .with_subscribed_topic_names(names(topics));
     exchange(version, correlation, request, Default::default()).with_group(topics, false)
+}
+
+fn find_coordinator(version: i16, correlation: i32, _: &[Topic]) -> Exchange {
+    let is_group = version % 3 != 2;
+    let request = FindCoordinatorRequest::default().with_key_type(i8::from(!is_group));
+    let request = if version < 4 {
+        request.with_key(text(GROUP))
+    } else {
+        request.with_coordinator_keys(vec![text(GROUP)])
+    };
+    let exchange = exchange(version, correlation, request, Default::default());
+    if is_group { exchange.with_group(&[], false) } else { exchange }
+}
+
+fn api_versions(version: i16, correlation: i32, _: &[Topic]) -> Exchange {
+    let request = ApiVersionsRequest::default()
+        .with_client_software_name(text("lib"))
+        .with_client_software_version(text("1.2"));
+    let exchange = exchange(version, correlation, request, Default::default());
+    if version >= 3 { exchange.with("software lib 1.2") } else { exchange }
+}
+
+/// A handshake and its tokens, each with the error code that answers it. Version -1 is bare tokens.
+pub fn login(version: i16, mechanism: &str, tokens: &[(&str, i16)]) -> Vec<Exchange> {
+    let request = SaslHandshakeRequest::default().with_mechanism(text(mechanism));
+    let token = |(correlation, &(token, error)): (i32, &(&str, i16))| {
+        if version < 0 {
+            let response = if error == 0 { wire::frame(b"") } else { Vec::new() };
+            return Exchange {
+                request: wire::frame(token.as_bytes()),
+                response,
+                ..Exchange::default()
+            };
+        }
+        let request = SaslAuthenticateRequest::default().with_auth_bytes(token.to_owned().into());
+        exchange(
+            version,
+            correlation,
+            request,
+            SaslAuthenticateResponse::default().with_error_code(error),
+        )
+    };
+    [exchange(i16::from(version >= 0), 1, request, Default::default())]
+        .into_iter()
+        .chain((2..).zip(tokens).map(token))
+        .collect()
 }
 
 /// Every version that the encoder knows of every API that is read, and one that is not.
@@ -368,6 +412,8 @@ pub fn all(topics: &[Topic]) -> Vec<(String, Exchange)> {
     add!(JoinGroupRequest, join_group);
     add!(ConsumerGroupHeartbeatRequest, consumer_heartbeat);
     add!(ShareGroupHeartbeatRequest, share_heartbeat);
+    add!(FindCoordinatorRequest, find_coordinator);
+    add!(ApiVersionsRequest, api_versions);
     add!(HeartbeatRequest with group());
     add!(LeaveGroupRequest with group());
     add!(SyncGroupRequest with group());

@@ -8,7 +8,7 @@ mod script;
 use anyhow::Result;
 use enforcer_ebpf::maps::Trouble;
 use in_kernel::{Kernel, MAX_PAYLOAD};
-use messages::{Topic, fetch, metadata, produce};
+use messages::{Topic, fetch, login, metadata, produce};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use script::Script;
@@ -47,12 +47,7 @@ fn every_version_reads_the_same_wherever_it_is_cut() -> Result<()> {
                 (script.expected.clone(), vec![]),
                 "{name}, cut at {first}"
             );
-            // The kernel tells of a topic's name a few times a second, whoever asks.
-            let mut learnt = kernel.run(&script)?;
-            learnt.extend(
-                script.expected.clone().into_iter().filter(|(line, _)| line.starts_with("name ")),
-            );
-            assert_eq!(learnt, script.expected, "{name}, cut at {first}");
+            assert_eq!(kernel.run(&script)?, script.expected, "{name}, cut at {first}");
         }
     }
     Ok(())
@@ -63,8 +58,7 @@ fn long_names_many_topics_and_many_partitions() -> Result<()> {
     let mut kernel = Kernel::load()?;
     let many_topics: Vec<_> =
         (0..200).map(|n| Topic::new(&format!("{n:x>249}"), &[10 + n])).collect();
-    let mut partitions = vec![0; 1000];
-    partitions[999] = 5000;
+    let partitions: Vec<_> = (0..1000).map(|n| n % 50).collect();
     let many_partitions = [Topic::new("wide", &partitions), Topic::new("after", &[7])];
     for topics in [&many_topics[..], &many_partitions] {
         for exchange in [
@@ -111,7 +105,7 @@ fn a_saturated_producer_is_picked_up_mid_stream() -> Result<()> {
         for learnt in [on_host::run(&script).0, kernel.run(&script)?] {
             assert_eq!(
                 Vec::from_iter(learnt.keys()),
-                ["client some-client-7", "produce bulk"],
+                ["client some-client-7", "produce bulk 0"],
                 "{missed}"
             );
         }
@@ -144,6 +138,95 @@ fn a_repeated_correlation_id_cannot_name_a_topic() {
     assert!(!on_host::run(&script).0.keys().any(|line| line.starts_with("name")));
 }
 
+#[test]
+fn a_user_counts_once_the_broker_has_accepted_it() -> Result<()> {
+    const FAILED: i16 = 58;
+    let mut kernel = Kernel::load()?;
+    for (mechanism, tokens, user) in [
+        ("PLAIN", &[("\0etl\0secret", 0)][..], Some("etl")),
+        ("PLAIN", &[("etl\0etl\0secret", 0)], Some("etl")),
+        ("PLAIN", &[("\0pay\0guess", FAILED)], None),
+        ("SCRAM-SHA-256", &[("n,,n=etl,r=abc", 0), ("c=biws,r=abc,p=proof", 0)], Some("etl")),
+        (
+            "SCRAM-SHA-512",
+            &[("n,a=etl,m=pay,n=etl,r=abc", 0), ("c=biws,r=abc,p=proof", 0)],
+            Some("etl"),
+        ),
+        ("SCRAM-SHA-256", &[("n,,n=pay,r=abc", 0)], None),
+        ("SCRAM-SHA-256", &[("n,,n=pay,r=abc", 0), ("c=biws,r=abc,p=guess", FAILED)], None),
+        ("OAUTHBEARER", &[("n,,\x01auth=Bearer secret\x01\x01", 0)], None),
+    ] {
+        for (version, first) in
+            (-1..=2).flat_map(|version| (1..60).map(move |first| (version, first)))
+        {
+            let mut script = Script::new(true);
+            for exchange in login(version, mechanism, tokens) {
+                script.play(&exchange, first, MAX_PAYLOAD);
+            }
+            if let Some(user) = user {
+                script.play(&produce(12, 9, &two_topics()).with(&format!("user {user}")), 999, 999);
+            }
+            assert_eq!(
+                on_host::run(&script).0,
+                script.expected,
+                "{tokens:?} in version {version}, cut at {first}"
+            );
+            assert_eq!(
+                kernel.run(&script)?,
+                script.expected,
+                "{tokens:?} in version {version}, cut at {first}"
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_server_name_is_read_wherever_the_hello_is_cut() -> Result<()> {
+    let sized = |body: &[u8]| [&(body.len() as u16).to_be_bytes(), body].concat();
+    let name = [&[0, 0][..], &sized(&sized(&[&[0][..], &sized(b"a.test")].concat()))].concat();
+    let other = [&[0xfa, 0xfa][..], &sized(&[0; 300])].concat();
+    let mut kernel = Kernel::load()?;
+    for (extensions, expected) in
+        [([other.clone(), name].concat(), &["sni a.test"][..]), (other, &[])]
+    {
+        let hello =
+            [&[3, 3][..], &[7; 32], &[2, 9, 9], &sized(&[0x13, 1]), &[1, 0], &sized(&extensions)]
+                .concat();
+        let record = [&[22, 3, 1][..], &sized(&[&[1, 0][..], &sized(&hello)].concat())].concat();
+        for first in 1..record.len() {
+            let mut script = Script::new(true);
+            script.is_tls = true;
+            // What follows is encrypted, however much it looks like Kafka.
+            let after = produce(12, 1, &two_topics()).request;
+            script
+                .send(true, &[&record[..], &after].concat(), first, MAX_PAYLOAD)
+                .send(true, &after, 999, 999);
+            assert_eq!(on_host::run(&script).1, []);
+            for learnt in [on_host::run(&script).0, kernel.run(&script)?] {
+                assert_eq!(Vec::from_iter(learnt.keys()), expected, "cut at {first}");
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_port_that_is_used_again_starts_afresh() -> Result<()> {
+    let mut kernel = Kernel::load()?;
+    let mut first = Script::new(true);
+    for exchange in login(2, "PLAIN", &[("\0pay\0secret", 0)]) {
+        first.play(&exchange, 999, 999);
+    }
+    // It ends in the middle of a frame.
+    first.send(true, &produce(12, 3, &two_topics()).request[..50], 999, 999);
+    assert!(kernel.run(&first)?.contains_key("user pay"));
+    kernel.connections -= 1;
+    let second = Script::new(true).play(&fetch(12, 1, &two_topics()), 999, 999).clone();
+    assert_eq!(kernel.run(&second)?, second.expected);
+    Ok(())
+}
+
 proptest! {
     #![proptest_config(Config { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
@@ -169,7 +252,7 @@ proptest! {
         }
         let (learnt, _) = on_host::run(&script);
         prop_assert!(learnt.iter().all(|(line, bytes)| script.expected.get(line).is_some_and(|most| bytes <= most)), "{learnt:?}");
-        prop_assert!(learnt["produce last"] >= 2700 && learnt["fetch last"] >= 2700, "{learnt:?}");
+        prop_assert!(learnt["produce last 0"] >= 2700 && learnt["fetch last 0"] >= 2700, "{learnt:?}");
     }
 
     #[test]
@@ -186,6 +269,6 @@ proptest! {
             }
         }
         let script = Script::new(true).play(&exchange, size, size).play(&fetch(12, 900, &[Topic::new("next", &[5])]), size, size).clone();
-        prop_assert_eq!(on_host::run(&script).0.get("fetch next").copied(), Some(5));
+        prop_assert_eq!(on_host::run(&script).0.get("fetch next 0").copied(), Some(5));
     }
 }

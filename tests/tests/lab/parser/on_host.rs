@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use bytemuck::Zeroable;
 use enforcer_ebpf::flow::Handshake;
 use enforcer_ebpf::kafka::{Conversation, Host, Reader};
-use enforcer_ebpf::maps::{Activity, Name, NameHash, Sighting, Trouble};
+use enforcer_ebpf::maps::{Activity, Amount, Name, NameHash, Sighting, Trouble};
 use enforcer_ebpf::meter::Bucket;
 use enforcer_ebpf::packet::{Bytes, Segment};
 use uuid::Uuid;
@@ -49,7 +49,7 @@ impl Host for Recorder {
         self.names.borrow_mut().insert(hash, String::from_utf8_lossy(name.as_bytes()).into());
     }
 
-    fn sighted(&self, sighting: &Sighting, bytes: u32) {
+    fn sighted(&self, sighting: &Sighting, amount: &Amount) {
         let names = self.names.borrow();
         let id = (sighting.topic.id != [0; 2])
             .then(|| Uuid::from_bytes(bytemuck::cast(sighting.topic.id)).to_string());
@@ -64,9 +64,17 @@ impl Host for Recorder {
             names.get(&sighting.group).cloned(),
             id,
             names.get(&sighting.topic.name).cloned(),
+            (sighting.partition >= 0).then(|| sighting.partition.to_string()),
         ];
         let line = words.into_iter().flatten().collect::<Vec<_>>().join(" ");
-        *self.learnt.borrow_mut().entry(line).or_default() += u64::from(bytes);
+        let mut learnt = self.learnt.borrow_mut();
+        *learnt.entry(line).or_default() += amount.bytes;
+        let positions = [("offset", amount.offset), ("watermark", amount.watermark)].into_iter();
+        learnt.extend(
+            positions
+                .filter(|(_, value)| *value >= 0)
+                .map(|(what, value)| (format!("{what} {value}"), 0)),
+        );
     }
 
     fn trouble(&self, trouble: Trouble) {
@@ -76,9 +84,12 @@ impl Host for Recorder {
 
 pub fn run(script: &Script) -> (Learnt, Vec<Trouble>) {
     let (mut host, mut talk) = (Recorder::default(), Conversation::zeroed());
-    if script.from_start {
-        talk.open(&Handshake { first_request: FIRST_SEQ, first_response: FIRST_SEQ });
-    }
+    talk.open(
+        script.is_tls,
+        script
+            .from_start
+            .then_some(&Handshake { first_request: FIRST_SEQ, first_response: FIRST_SEQ }),
+    );
     for packet in &script.packets {
         host.payload.clone_from(&packet.payload);
         let segment =
@@ -88,9 +99,20 @@ pub fn run(script: &Script) -> (Learnt, Vec<Trouble>) {
         } else {
             Reader::<_, false>::read(&host, &mut talk, &segment);
         }
-        if let Some(client) = host.names.borrow().get(&talk.client_id) {
-            host.learnt.borrow_mut().insert(format!("client {client}"), 0);
-        }
+        let name = |hash| host.names.borrow().get(&hash).cloned();
+        let identity = talk.identity;
+        let software = name(identity.software_name)
+            .zip(name(identity.software_version))
+            .map(|(name, version)| format!("{name} {version}"));
+        let names = [
+            ("client", name(identity.client_id)),
+            ("user", name(identity.user)),
+            ("software", software),
+            ("sni", name(identity.server_name)),
+        ];
+        host.learnt.borrow_mut().extend(
+            names.into_iter().filter_map(|(what, name)| Some((format!("{what} {}", name?), 0))),
+        );
     }
     (host.learnt.take(), host.troubles.take())
 }

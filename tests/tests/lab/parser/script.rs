@@ -18,6 +18,7 @@ pub struct Packet {
 pub struct Script {
     /// Whether the handshake is seen.
     pub from_start: bool,
+    pub is_tls: bool,
     pub packets: Vec<Packet>,
     pub expected: Learnt,
     sent: [u32; 2],
@@ -25,7 +26,13 @@ pub struct Script {
 
 impl Script {
     pub fn new(from_start: bool) -> Self {
-        Self { from_start, packets: Vec::new(), expected: Learnt::new(), sent: [0; 2] }
+        Self {
+            from_start,
+            is_tls: false,
+            packets: Vec::new(),
+            expected: Learnt::new(),
+            sent: [0; 2],
+        }
     }
 
     /// Sends `bytes` as a packet of `first` and then packets of `rest`.

@@ -1,33 +1,12 @@
-//! Runs each contest under each guard, prints the figures, and fails if one misses its target.
-
-use std::process::ExitCode;
+//! Each contest under each guard.
 
 use anyhow::Result;
-use clap::{Parser, ValueEnum};
 use enforcer_lab::MB;
 use enforcer_lab::contest::{Arena, Guard, Limited, Timing};
 use enforcer_lab::lab::Link;
 use enforcer_user::model::Direction;
 
-#[derive(Parser)]
-#[command(bin_name = "cargo xtask bench")]
-struct Options {
-    /// The contests to run. All, if none is given.
-    contests: Vec<Contest>,
-    /// Use BBR in place of CUBIC.
-    #[arg(long)]
-    bbr: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Contest {
-    Latency,
-    Reservation,
-    Borrowing,
-    Limit,
-    Weight,
-    Integrity,
-}
+use crate::Part;
 
 struct Bench {
     arena: Arena,
@@ -72,16 +51,16 @@ impl Bench {
         Ok(())
     }
 
-    fn run(&mut self, contest: Contest, direction: Direction) -> Result<()> {
+    fn run(&mut self, contest: Part, direction: Direction) -> Result<()> {
         match (contest, direction) {
-            (Contest::Latency, _) => self.compare(
+            (Part::Latency, _) => self.compare(
                 "pay's p99 beside a flood (target: a quarter of that under quotas)",
                 direction,
                 |arena, guard| arena.latency(guard, direction, 0.99),
                 |p99| format!("{:.1} ms", p99 * 1e3),
                 |_, quotas, ours| *ours <= quotas / 4.0,
             ),
-            (Contest::Reservation, Direction::Produce) => self.compare(
+            (Part::Reservation, Direction::Produce) => self.compare(
                 "pay starts at 18 MB/s in a flood (target: 95% at once, 99% overall)",
                 direction,
                 Arena::reservation,
@@ -90,14 +69,14 @@ impl Bench {
                 },
                 |_, _, [first, all]| *first >= 0.95 && *all >= 0.99,
             ),
-            (Contest::Borrowing, _) => self.compare(
+            (Part::Borrowing, _) => self.compare(
                 "etl alone (target: 95% of its rate with no guard)",
                 direction,
                 |arena, guard| arena.borrowing(guard, direction),
                 |rate| format!("{:.2} MB/s", rate / MB),
                 |unguarded, _, ours| *ours >= 0.95 * unguarded,
             ),
-            (Contest::Limit, _) => self.compare(
+            (Part::Limit, _) => self.compare(
                 "etl limited to 10 MB/s (target: mean within 2%, no second above 1.4 times)",
                 direction,
                 |arena, guard| arena.limit(guard, direction),
@@ -108,7 +87,7 @@ impl Bench {
                 },
                 |_, _, ours| (ours.mean - 1.0).abs() <= 0.02 && ours.worst_second <= 1.4,
             ),
-            (Contest::Weight, _) => self.compare(
+            (Part::Weight, _) => self.compare(
                 "the spare between etl and pay, weighted 1:3 (target: within 5%)",
                 direction,
                 |arena, guard| arena.weight(guard, direction),
@@ -117,7 +96,7 @@ impl Bench {
                 },
                 |_, _, [etl, pay]| (pay / etl / 3.0 - 1.0).abs() <= 0.05,
             ),
-            (Contest::Integrity, Direction::Produce) => self.compare(
+            (Part::Integrity, Direction::Produce) => self.compare(
                 "both tenants' records, with full retention (target: all read back)",
                 direction,
                 |arena, guard| {
@@ -127,14 +106,13 @@ impl Bench {
                 |records| format!("{records} records checked"),
                 |_, _, records| *records > 0,
             ),
-            (Contest::Reservation | Contest::Integrity, Direction::Fetch) => Ok(()),
+            _ => Ok(()),
         }
     }
 }
 
-fn main() -> Result<ExitCode> {
-    let options = Options::parse();
-    let link = Link { congestion: if options.bbr { "bbr" } else { "cubic" }, ..Link::default() };
+/// Gives the number of targets missed.
+pub fn run(link: Link, contests: &[Part]) -> Result<u32> {
     println!("{link:?}");
     let mut arena = Arena::new(link, Timing { settle: 4.0, measure: 1.0 })?;
     arena.fill_backlogs(300.0 * MB)?;
@@ -145,15 +123,9 @@ fn main() -> Result<ExitCode> {
     arena.timing = Timing { settle: 3.0, measure: 15.0 };
 
     let mut bench = Bench { arena, misses: 0 };
-    let chosen =
-        if options.contests.is_empty() { Contest::value_variants() } else { &options.contests };
-    for &contest in chosen {
+    for &contest in contests {
         Direction::BOTH.into_iter().try_for_each(|direction| bench.run(contest, direction))?;
     }
-    println!(
-        "\n{} records read back, {} targets missed",
-        bench.arena.records_read_back(),
-        bench.misses
-    );
-    Ok(if bench.misses == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    println!("\n{} records read back", bench.arena.records_read_back());
+    Ok(bench.misses)
 }

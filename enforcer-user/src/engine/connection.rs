@@ -1,0 +1,205 @@
+//! What is known of one connection, and the class that follows from it.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use super::gauge::Gauge;
+use super::groups::{Belonging, ClientKey};
+use super::mix::{Mix, Recent};
+use super::rules;
+use super::topics::Topics;
+use crate::model::*;
+
+/// What asking for a partition weighs, in bytes. It decides only while no records flow.
+const MENTION: f64 = 0.001;
+const USE_IDLE: Duration = Duration::from_secs(600);
+/// A partition that lags is fetched again and again, unless it has gone to another reader.
+const LAG_IDLE: Duration = Duration::from_secs(60);
+/// A `lag_above` rule holds until the lag is down to its number divided by this.
+const LAG_HYSTERESIS: u64 = 2;
+/// Offsets are whatever a client says. This keeps their sum from overflowing.
+const MAX_LAG: u64 = 1 << 48;
+
+pub struct Connection {
+    pub state: ConnectionState,
+    pub belonging: Belonging,
+    pub last_seen: Instant,
+    pub gauges: PerDirection<Gauge>,
+    pub uses: HashMap<(Direction, Subject), Use>,
+    pub mix: Mix,
+    /// Over all partitions.
+    pub lag: Option<u64>,
+    /// What rules see: it rises with `lag`, and trails it on the way down.
+    pub held_lag: Option<u64>,
+    /// What the kernel has.
+    pub class: ClassId,
+}
+
+/// A partition that a connection produces to or fetches from.
+pub struct Use {
+    pub recent: Recent,
+    pub class: ClassId,
+    offset: Option<u64>,
+    watermark: Option<u64>,
+}
+
+impl Use {
+    pub fn lag(&self) -> Option<u64> {
+        Some(self.watermark?.saturating_sub(self.offset?).min(MAX_LAG))
+    }
+}
+
+impl Connection {
+    /// Knows the endpoints, and nothing else of `state` yet.
+    pub fn new(now: Instant, state: &ConnectionState, class: ClassId) -> Self {
+        Self {
+            state: ConnectionState { identity: Identity::default(), ..state.clone() },
+            belonging: Belonging::default(),
+            last_seen: now,
+            gauges: PerDirection::from_fn(|_| Gauge::new(now)),
+            uses: HashMap::new(),
+            mix: Mix::default(),
+            lag: None,
+            held_lag: None,
+            class,
+        }
+    }
+
+    pub fn client_key(&self) -> Option<ClientKey> {
+        let client_id = self.state.identity.client_id.clone().filter(|_| !self.state.closed)?;
+        Some((self.state.endpoints.peer.ip(), client_id))
+    }
+
+    /// True if its identity changed.
+    pub fn update(&mut self, now: Instant, mut state: ConnectionState) -> bool {
+        for direction in Direction::BOTH {
+            let gauge = &mut self.gauges[direction];
+            gauge.add(now, Bytes(state.bytes[direction].0.saturating_sub(gauge.total().0)));
+        }
+        // A name that was said only once may have left the kernel's table since.
+        let (new, old) = (&mut state.identity, &self.state.identity);
+        for (new, old) in [
+            (&mut new.client_id, &old.client_id),
+            (&mut new.user, &old.user),
+            (&mut new.software, &old.software),
+            (&mut new.sni, &old.sni),
+        ] {
+            *new = new.take().or_else(|| old.clone());
+        }
+        if new.client_id != old.client_id {
+            self.belonging = Belonging::default();
+        }
+        self.last_seen = now;
+        std::mem::replace(&mut self.state, state).identity != self.state.identity
+    }
+
+    pub fn fetched(&self) -> Vec<&Subject> {
+        self.uses
+            .keys()
+            .filter(|(direction, _)| *direction == Direction::Fetch)
+            .map(|(_, subject)| subject)
+            .collect()
+    }
+
+    /// The facts for one of its uses, or for none, and the class that they lead to.
+    pub fn classify(
+        &self,
+        policy: &Policy,
+        topics: &Topics,
+        key: Option<&(Direction, Subject)>,
+    ) -> (Facts, ClassId) {
+        let ConnectionState { endpoints, identity, .. } = &self.state;
+        let mut facts = Facts {
+            source: Some(endpoints.peer.ip()),
+            listener: Some(endpoints.local.port()),
+            sni: identity.sni.clone(),
+            user: identity.user.clone(),
+            client_id: identity.client_id.clone(),
+            topic: key.and_then(|(_, subject)| topics.name(&subject.topic).cloned()),
+            partition: key.and_then(|(_, subject)| subject.partition),
+            direction: key.map(|(direction, _)| *direction),
+            lag: self.held_lag,
+            ..Facts::default()
+        };
+        // Groups that cannot be told apart count only if they all lead to one class.
+        let groups = if facts.direction == Some(Direction::Produce) {
+            &[][..]
+        } else {
+            &self.belonging.groups
+        };
+        let mut class_in = |group: Option<&Name>| {
+            facts.group = group.cloned();
+            rules::classify(policy, &facts)
+        };
+        let mut classes = groups.iter().rev().map(Some).map(&mut class_in);
+        let agreed = classes.next().filter(|first| classes.all(|class| class == *first));
+        let class = agreed.unwrap_or_else(|| class_in(None));
+        (facts, class)
+    }
+
+    /// Counts what happened to a partition. A new one is remembered only if there is `room`.
+    pub fn count(
+        &mut self,
+        now: Instant,
+        policy: &Policy,
+        topics: &Topics,
+        key: (Direction, Subject),
+        progress: Progress,
+        room: bool,
+    ) {
+        let bytes = progress.bytes.0 as f64 + MENTION;
+        let class = self
+            .uses
+            .get(&key)
+            .map_or_else(|| self.classify(policy, topics, Some(&key)).1, |known| known.class);
+        self.mix.add(now, class, bytes);
+        if !room && !self.uses.contains_key(&key) {
+            return;
+        }
+        let used = self.uses.entry(key).or_insert(Use {
+            recent: Recent::new(now),
+            class,
+            offset: None,
+            watermark: None,
+        });
+        used.recent.add(now, bytes);
+        let before = used.lag().unwrap_or(0);
+        (used.offset, used.watermark) =
+            (progress.offset.or(used.offset), progress.watermark.or(used.watermark));
+        if let Some(lag) = used.lag() {
+            self.lag = Some(self.lag.unwrap_or(0) - before + lag);
+        }
+    }
+
+    /// Brings `held_lag` up to date. True if it crossed any of the sorted `thresholds`.
+    pub fn hold_lag(&mut self, thresholds: &[u64]) -> bool {
+        let level =
+            |lag: Option<u64>| thresholds.partition_point(|threshold| lag > Some(*threshold));
+        let before = self.held_lag;
+        self.held_lag =
+            self.lag.map(|lag| before.unwrap_or(0).clamp(lag, lag.saturating_mul(LAG_HYSTERESIS)));
+        level(before) != level(self.held_lag)
+    }
+
+    /// Matches all its partitions again, after a fact has changed.
+    pub fn rematch(&mut self, now: Instant, policy: &Policy, topics: &Topics) {
+        let mut uses = std::mem::take(&mut self.uses);
+        self.mix = Mix::default();
+        for (key, used) in &mut uses {
+            used.class = self.classify(policy, topics, Some(key)).1;
+            self.mix.add(now, used.class, used.recent.get(now));
+        }
+        self.uses = uses;
+    }
+
+    /// Lets go of partitions that it no longer uses. True if its lag changed.
+    pub fn expire(&mut self, now: Instant) -> bool {
+        self.uses.retain(|_, used| {
+            let idle = now - used.recent.last_added();
+            used.offset = used.offset.filter(|_| idle < LAG_IDLE);
+            idle < USE_IDLE
+        });
+        let lag = self.uses.values().filter_map(Use::lag).reduce(|a, b| a + b);
+        std::mem::replace(&mut self.lag, lag) != lag
+    }
+}

@@ -1,0 +1,199 @@
+//! Says why facts lead to a class, and what is known of a connection.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use super::connection::Connection;
+use super::groups::GroupSource;
+use super::rules;
+use super::shares;
+use super::topics::Topics;
+use super::usage::Usage;
+use crate::model::*;
+
+/// A class with less of a connection's recent bytes than this does not make it mixed.
+const NOTABLE: f64 = 0.01;
+
+pub fn status(
+    now: Instant,
+    policy: &Policy,
+    topics: &Topics,
+    connection: &Connection,
+) -> ConnectionStatus {
+    let ConnectionState { endpoints, identity, from_start, .. } = &connection.state;
+    let mut bytes = HashMap::<&TopicRef, f64>::new();
+    for ((_, subject), used) in &connection.uses {
+        *bytes.entry(&subject.topic).or_default() += used.recent.get(now);
+    }
+    let mut busiest: Vec<_> = bytes.into_iter().collect();
+    busiest.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let text = |name: &Option<Name>| name.as_ref().map(Name::to_string);
+    ConnectionStatus {
+        peer: endpoints.peer,
+        listener: endpoints.local.port(),
+        tls: policy.is_tls(endpoints.local.port()),
+        met_mid_stream: !from_start,
+        sni: text(&identity.sni),
+        user: text(&identity.user),
+        client_id: text(&identity.client_id),
+        software: text(&identity.software),
+        groups: connection.belonging.groups.iter().map(Name::to_string).collect(),
+        topics: busiest.into_iter().map(|(topic, _)| topics.label(topic)).collect(),
+        class: policy[connection.class].path.clone(),
+        mixed: !mix(now, policy, connection).is_empty(),
+        rate: PerDirection::from_fn(|direction| connection.gauges[direction].rate(now)),
+        lag: connection.lag,
+    }
+}
+
+/// Empty unless the connection is mixed.
+fn mix(now: Instant, policy: &Policy, connection: &Connection) -> Vec<(String, f64)> {
+    let notable = connection.mix.parts(now).filter(|(_, part)| *part >= NOTABLE);
+    let parts: Vec<_> = notable.map(|(class, part)| (policy[class].path.clone(), part)).collect();
+    if parts.len() > 1 { parts } else { Vec::new() }
+}
+
+/// Each fact's key in the file, and its value.
+fn values(facts: &Facts) -> [(&'static str, Option<String>); 11] {
+    fn text(value: &Option<impl ToString>) -> Option<String> {
+        value.as_ref().map(ToString::to_string)
+    }
+    [
+        ("source", text(&facts.source)),
+        ("listener", text(&facts.listener)),
+        ("sni", text(&facts.sni)),
+        ("user", text(&facts.user)),
+        ("client_id", text(&facts.client_id)),
+        ("group", text(&facts.group)),
+        ("topic", text(&facts.topic)),
+        ("partition", text(&facts.partition)),
+        ("direction", text(&facts.direction)),
+        ("lag", text(&facts.lag)),
+        ("destination", text(&facts.destination)),
+    ]
+}
+
+/// The class of facts that the user gave, and why.
+pub fn of_facts(policy: &Policy, facts: &Facts) -> (ClassId, Explanation) {
+    let class = rules::classify(policy, facts);
+    let decision = |id: ClassId| {
+        let reason = match rules::entry(policy, id, facts) {
+            Some((owner, rule)) if owner == id => format!("matches {rule}"),
+            Some((owner, _)) => {
+                format!("has no rule of its own, and `{}` matches", policy[owner].path)
+            }
+            None if id == ClassId::HOST => {
+                "takes the host's traffic that no `destination` matches".into()
+            }
+            None => "takes what its siblings do not match".into(),
+        };
+        Decision { class: policy[id].path.clone(), reason }
+    };
+    let mut steps: Vec<_> = policy.lineage(class).map(decision).collect();
+    steps.reverse();
+    let given = values(facts).into_iter().filter(|(_, value)| value.is_some());
+    let facts =
+        given.map(|(key, value)| Fact { key: key.into(), value, source: "given".into() }).collect();
+    (
+        class,
+        Explanation {
+            class: policy[class].path.clone(),
+            facts,
+            steps,
+            mix: Vec::new(),
+            held_back: None,
+        },
+    )
+}
+
+/// Explains a connection by the busiest of the partitions that put it in its class.
+pub fn of_connection(
+    now: Instant,
+    policy: &Policy,
+    topics: &Topics,
+    connection: &Connection,
+) -> Explanation {
+    let deciding = connection.uses.iter().filter(|(_, used)| used.class == connection.class);
+    let key = deciding
+        .max_by(|a, b| a.1.recent.get(now).total_cmp(&b.1.recent.get(now)))
+        .map(|(key, _)| key);
+    let (facts, _) = connection.classify(policy, topics, key);
+    let (is_tls, groups) =
+        (policy.is_tls(connection.state.endpoints.local.port()), &connection.belonging.groups);
+
+    let source = |fact: &str, is_known: bool| match fact {
+        "source" | "listener" => "the packets' headers".into(),
+        "sni" if is_known => "the TLS handshake".into(),
+        "sni" | "user" if !is_known && !connection.state.from_start => {
+            "not known: the connection was met mid-stream".into()
+        }
+        "sni" => "the client sent none".into(),
+        _ if is_tls => "hidden by TLS".into(),
+        "user" if is_known => "a SASL login that the broker accepted".into(),
+        "user" => "no PLAIN or SCRAM login was accepted".into(),
+        "group" if groups.len() > 1 => {
+            let names: Vec<_> = groups.iter().map(Name::to_string).collect();
+            let effect = if is_known { "all lead to this class" } else { "none counts" };
+            format!("ambiguous between {}: {effect}", names.join(", "))
+        }
+        "group" if is_known => group_source(connection.belonging.source).into(),
+        "topic" => key.map_or_else(
+            || "not seen yet".into(),
+            |(_, subject)| topic_source(topics, &subject.topic),
+        ),
+        "lag" if is_known => {
+            format!("its fetch offsets, now {} records behind", connection.lag.unwrap_or(0))
+        }
+        _ if is_known => "its requests".into(),
+        _ => "not seen yet".into(),
+    };
+    let relevant = values(&facts)
+        .into_iter()
+        .filter(|(fact, _)| *fact != "destination" && (is_tls || *fact != "sni"));
+    let sourced = relevant.map(|(fact, value)| Fact {
+        key: fact.into(),
+        source: source(fact, value.is_some()),
+        value,
+    });
+    Explanation {
+        facts: sourced.collect(),
+        mix: mix(now, policy, connection),
+        ..of_facts(policy, &facts).1
+    }
+}
+
+fn group_source(source: GroupSource) -> &'static str {
+    match source {
+        GroupSource::Nowhere => "not seen yet",
+        GroupSource::OwnTraffic => "its requests",
+        GroupSource::SiblingTraffic => "group traffic from the same address and client id",
+        GroupSource::Cluster => "the group's coordinator, by address and client id",
+        GroupSource::ClientId => "Java's default client id",
+    }
+}
+
+fn topic_source(topics: &Topics, topic: &TopicRef) -> String {
+    let TopicRef::Id(id) = topic else { return "its requests".into() };
+    let named_by = match topics.source(id) {
+        None => "whose name is not known yet",
+        Some(TopicSource::Metadata) => "named by a Metadata response",
+        Some(TopicSource::Cluster) => "named by the cluster",
+        Some(TopicSource::LogDir) => "named by `log_dirs`",
+    };
+    format!("its requests, as the id {id}, {named_by}")
+}
+
+pub fn hold(policy: &Policy, direction: Direction, usage: &Usage, class: ClassId) -> Hold {
+    if usage.demand(class) != Rate::UNLIMITED {
+        return Hold::Nothing;
+    }
+    let shares = shares::allocate(policy, direction, |id| usage.demand(id));
+    let reached = |id: ClassId| {
+        Some((id, policy[id].limit[direction].filter(|limit| shares[id.index()].rate >= *limit)?))
+    };
+    match policy.lineage(class).find_map(reached) {
+        Some((id, limit)) if id == class => Hold::OwnLimit { limit },
+        Some((id, limit)) => Hold::ParentLimit { class: policy[id].path.clone(), limit },
+        None => Hold::LinkFull { share: shares[class.index()].rate },
+    }
+}

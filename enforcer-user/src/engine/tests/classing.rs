@@ -1,0 +1,262 @@
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::*;
+
+/// From `topic` or `topic/partition`.
+fn subject(text: &str) -> Subject {
+    let (topic, partition) = text.split_once('/').unwrap_or((text, ""));
+    Subject { topic: TopicRef::Name(topic.into()), partition: partition.parse().ok() }
+}
+
+/// An engine on virtual time, and the classes that it has told the kernel.
+struct Bench {
+    engine: Engine,
+    now: Instant,
+    classes: HashMap<u64, ClassId>,
+}
+
+impl Bench {
+    fn new(classes: &str) -> Self {
+        Self {
+            engine: Engine::new(Arc::new(policy(classes))),
+            now: Instant::now(),
+            classes: HashMap::new(),
+        }
+    }
+
+    fn see(&mut self, observation: Observation) {
+        for change in self.engine.observe(self.now, [observation]) {
+            if let Change::Assign(connection, class) = change {
+                self.classes.insert(connection.0, class);
+            }
+        }
+    }
+
+    fn connection(&mut self, id: u64, peer: &str, client_id: &str, closed: bool) {
+        let peer = SocketAddr::new(peer.parse().unwrap(), id as u16);
+        let state = ConnectionState {
+            endpoints: Endpoints { peer, local: "10.0.0.1:9092".parse().unwrap() },
+            identity: Identity { client_id: Some(client_id.into()), ..Identity::default() },
+            bytes: PerDirection::default(),
+            from_start: true,
+            closed,
+        };
+        self.see(Observation::Connection(ConnectionId(id), state));
+    }
+
+    fn open(&mut self, id: u64, client_id: &str) {
+        self.connection(id, "10.1.1.1", client_id, false);
+    }
+
+    fn progress(&mut self, id: u64, direction: Direction, subject: Subject, progress: Progress) {
+        self.see(Observation::Partition {
+            connection: ConnectionId(id),
+            direction,
+            subject,
+            progress,
+        });
+    }
+
+    fn records(&mut self, id: u64, direction: Direction, topic: &str, bytes: u64) {
+        self.progress(
+            id,
+            direction,
+            subject(topic),
+            Progress { bytes: Bytes(bytes), ..Progress::default() },
+        );
+    }
+
+    fn group(&mut self, id: u64, group: &str, topic: &str) {
+        self.see(Observation::Group {
+            connection: ConnectionId(id),
+            group: group.into(),
+            subject: Some(subject(topic)),
+        });
+    }
+
+    fn class(&self, id: u64) -> &str {
+        self.classes.get(&id).map_or("default", |&class| &self.engine.policy[class].path)
+    }
+}
+
+#[test]
+fn the_first_sibling_that_matches_wins_and_the_rest_goes_to_its_default() {
+    let mut bench = Bench::new(
+        r"
+  - { name: both, match: { client_id: 'spark-*', source: [10.8.0.0/16, 'fd00::/8'] } }
+  - { name: other-port, match: { listener: 9093 } }
+  - { name: bare, classes: [{ name: star, match: { client_id: 'a\*' } }] }
+  - { name: apps, match: { client_id: '*a*' }, classes: [{ name: x, match: { client_id: ax } }] }",
+    );
+    for (id, (peer, client_id, class)) in (1..).zip([
+        ("10.8.1.1", "spark-1", "both"),
+        ("fd00::1", "spark-/\n", "both"),
+        ("10.9.1.1", "spark-1", "apps/default"),
+        ("10.9.1.1", "a*", "bare/star"),
+        ("10.9.1.1", "ax", "apps/x"),
+        ("10.9.1.1", "z", "default"),
+    ]) {
+        bench.connection(id, peer, client_id, false);
+        assert_eq!(bench.class(id), class, "{peer} {client_id}");
+    }
+}
+
+#[test]
+fn a_mixed_connection_follows_most_of_its_recent_bytes() {
+    let mut bench = Bench::new(TENANTS);
+    bench.open(1, "c");
+    let mut send = |a, etl, seconds| {
+        for _ in 0..seconds {
+            bench.now += Duration::from_secs(1);
+            bench.records(1, Direction::Produce, "a", a);
+            bench.records(1, Direction::Produce, "etl", etl);
+        }
+        bench.class(1).to_owned()
+    };
+    assert_eq!(send(10, 1000, 60), "etl", "a tiny first topic decides nothing");
+    assert_eq!(send(1000, 10, 4), "pay/a");
+    assert_eq!(send(1000, 1050, 60), "pay/a", "an even mix stays put");
+}
+
+#[test]
+fn a_topic_id_counts_from_when_its_name_is_known() {
+    let (mut bench, id) = (Bench::new(TENANTS), TopicId([7; 16]));
+    bench.open(1, "c");
+    bench.progress(
+        1,
+        Direction::Fetch,
+        Subject { topic: TopicRef::Id(id), partition: Some(0) },
+        Progress::default(),
+    );
+    assert_eq!((bench.class(1), bench.engine.unnamed_topics()), ("default", 1));
+    for (name, source, class) in [
+        ("a", TopicSource::Metadata, "pay/a"),
+        ("etl", TopicSource::LogDir, "etl"),
+        ("b", TopicSource::Metadata, "etl"),
+    ] {
+        bench.see(Observation::TopicName { id, name: name.into(), source });
+        assert_eq!((bench.class(1), bench.engine.unnamed_topics()), (class, 0));
+    }
+}
+
+#[test]
+fn fetches_join_their_group_by_address_client_id_and_topic() {
+    let mut bench =
+        Bench::new("[{ name: g, match: { group: g } }, { name: h, match: { group: 'h*' } }]");
+    (1..=6).for_each(|id| bench.open(id, "rdkafka"));
+    bench.connection(7, "10.2.2.2", "rdkafka", false);
+    bench.open(8, "consumer-h-12");
+    bench.group(1, "g", "t");
+    bench.group(2, "h", "u");
+    for (id, direction, topic) in [
+        (3, Direction::Fetch, "t"),
+        (4, Direction::Fetch, "u"),
+        (5, Direction::Produce, "t"),
+        (7, Direction::Fetch, "t"),
+    ] {
+        bench.records(id, direction, topic, 100);
+    }
+    assert_eq!(
+        [1, 2, 3, 4, 5, 7, 8].map(|id| bench.class(id)),
+        ["g", "h", "g", "h", "default", "default", "h"]
+    );
+
+    bench.group(6, "h2", "u");
+    assert_eq!(bench.class(4), "h", "either group leads to the same class");
+    bench.group(6, "h", "t");
+    assert_eq!(bench.class(3), "default", "two groups that cannot be told apart are not guessed");
+    bench.connection(1, "10.1.1.1", "rdkafka", true);
+    assert_eq!(bench.class(3), "h");
+}
+
+#[test]
+fn closed_connections_are_forgotten_after_a_while() {
+    let mut bench = Bench::new(TENANTS);
+    bench.open(1, "c");
+    bench.open(2, "c");
+    bench.connection(1, "10.1.1.1", "c", true);
+    assert_eq!(bench.engine.expire(bench.now + Duration::from_secs(1)), []);
+    let changes = bench.engine.expire(bench.now + Duration::from_secs(10));
+    assert!(
+        matches!(changes[..], [Change::Unassign(ConnectionId(1)), Change::Forget(_)]),
+        "{changes:?}"
+    );
+}
+
+#[test]
+fn the_cluster_tells_groups_apart_by_their_partitions() {
+    let mut bench =
+        Bench::new("[{ name: g, match: { group: g } }, { name: h, match: { group: h } }]");
+    for (id, partition) in [(1, "t/0"), (2, "t/1"), (3, "t/2")] {
+        bench.open(id, "kgo");
+        bench.records(id, Direction::Fetch, partition, 100);
+    }
+    assert!(bench.engine.questions(bench.now).new_consumers);
+    let member = |group: &str, assigned: [&str; 2]| Member {
+        group: group.into(),
+        host: "10.1.1.1".parse().unwrap(),
+        client_id: "kgo".into(),
+        assigned: assigned.map(subject).into(),
+    };
+    bench.see(Observation::Members(vec![member("g", ["t/0", "t/2"]), member("h", ["t/1", "t/2"])]));
+    assert_eq!([1, 2, 3].map(|id| bench.class(id)), ["g", "h", "default"]);
+    let explained =
+        bench.engine.explain_connection(bench.now, "10.1.1.1:3".parse().unwrap()).unwrap();
+    assert!(
+        explained.facts.iter().any(|fact| fact.source == "ambiguous between g, h: none counts"),
+        "{explained:?}"
+    );
+}
+
+#[test]
+fn a_lagging_reader_stays_in_its_class_until_it_has_halved_the_lag() {
+    let mut bench = Bench::new("[{ name: behind, match: { lag_above: 1000 records } }]");
+    bench.open(1, "c");
+    for (lag, class) in
+        [(900, "default"), (1100, "behind"), (600, "behind"), (400, "default"), (900, "default")]
+    {
+        for partition in ["t/0", "t/1"] {
+            let progress =
+                Progress { bytes: Bytes(1), offset: Some(5000 - lag / 2), watermark: Some(5000) };
+            bench.progress(1, Direction::Fetch, subject(partition), progress);
+        }
+        assert_eq!(
+            (bench.class(1), bench.engine.topics(bench.now)[0].total.lag),
+            (class, Some(lag))
+        );
+    }
+}
+
+#[test]
+fn every_key_matches_its_fact() {
+    let policy = policy(
+        "
+  - { name: backup, match: { destination: 10.9.0.0/16, not: { destination: 10.9.9.0/24 } } }
+  - { name: hot, match: { topic: t, partition: [0-3, 9], direction: produce } }
+  - { name: etl, match: [{ user: 'User:etl' }, { sni: '*.ETL.example' }] }
+  - { name: guests, match: { not: [{ user: '*' }, { source: 10.0.0.0/8 }] } }",
+    );
+    for (facts, class) in [
+        ("{ topic: t, partition: 9, direction: produce }", "hot"),
+        ("{ topic: t, partition: 4, direction: produce, user: etl }", "etl"),
+        ("{ topic: t, partition: 2, direction: fetch, user: other }", "default"),
+        ("{ sni: a.etl.example }", "etl"),
+        ("{ source: 192.0.2.1 }", "guests"),
+        ("{ source: 10.0.0.1 }", "default"),
+        ("{ destination: 10.9.1.1/32 }", "backup"),
+        ("{ destination: 192.0.2.1/32 }", "system/host"),
+    ] {
+        assert_eq!(
+            explain_facts(&policy, &serde_yaml::from_str(facts).unwrap()).class,
+            class,
+            "{facts}"
+        );
+    }
+    let table: Vec<_> = plan(&policy)
+        .destinations
+        .iter()
+        .map(|(net, id)| format!("{net} {}", policy[*id].path))
+        .collect();
+    assert_eq!(table, ["10.9.0.0/16 backup", "10.9.9.0/24 system/host"]);
+}

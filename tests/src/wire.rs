@@ -1,0 +1,84 @@
+//! Kafka's frames, from an encoder that is not ours, and a client that sends whatever it is told.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::Duration;
+
+use anyhow::Result;
+use bytes::Bytes;
+use kafka_protocol::messages::{RequestHeader, ResponseHeader};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
+
+use crate::lab::{BROKER_V4, Lab};
+
+pub fn text(text: &str) -> StrBytes {
+    StrBytes::from_string(text.into())
+}
+
+/// `body` behind its size.
+pub fn frame(body: &[u8]) -> Vec<u8> {
+    [&(body.len() as u32).to_be_bytes(), body].concat()
+}
+
+pub fn request<R: Request>(
+    version: i16,
+    correlation: i32,
+    client_id: &str,
+    request: &R,
+) -> Result<Vec<u8>> {
+    let mut body = Vec::new();
+    RequestHeader::default()
+        .with_request_api_key(R::KEY)
+        .with_request_api_version(version)
+        .with_correlation_id(correlation)
+        .with_client_id(Some(text(client_id)))
+        .encode(&mut body, R::header_version(version))?;
+    request.encode(&mut body, version)?;
+    Ok(frame(&body))
+}
+
+pub fn response<R: Encodable + HeaderVersion>(
+    version: i16,
+    correlation: i32,
+    response: &R,
+) -> Result<Vec<u8>> {
+    let mut body = Vec::new();
+    ResponseHeader::default()
+        .with_correlation_id(correlation)
+        .encode(&mut body, R::header_version(version))?;
+    response.encode(&mut body, version)?;
+    Ok(frame(&body))
+}
+
+pub struct RawClient {
+    pub socket: TcpStream,
+    pub client_id: String,
+    pub correlation: i32,
+}
+
+impl RawClient {
+    pub fn connect(lab: &Lab, port: u16, client_id: &str) -> Result<Self> {
+        let socket = lab.clients.enter(|| Ok(TcpStream::connect((BROKER_V4, port))?))?;
+        socket.set_nodelay(true)?;
+        socket.set_read_timeout(Some(Duration::from_secs(30)))?;
+        Ok(Self { socket, client_id: client_id.into(), correlation: 0 })
+    }
+
+    /// Sends a frame, and gives the body of the one that answers it.
+    pub fn exchange(&mut self, frame: &[u8]) -> Result<Bytes> {
+        self.socket.write_all(frame)?;
+        let mut size = [0; 4];
+        self.socket.read_exact(&mut size)?;
+        let mut body = vec![0; u32::from_be_bytes(size) as usize];
+        self.socket.read_exact(&mut body)?;
+        Ok(body.into())
+    }
+
+    pub fn ask<R: Request>(&mut self, version: i16, body: &R) -> Result<R::Response> {
+        self.correlation += 1;
+        let mut answer =
+            self.exchange(&request(version, self.correlation, &self.client_id, body)?)?;
+        ResponseHeader::decode(&mut answer, R::Response::header_version(version))?;
+        R::Response::decode(&mut answer, version)
+    }
+}
