@@ -205,8 +205,6 @@ pub enum Trouble {
     SkippedFrame,
     /// A frame of a known API came in a version with no layout.
     UnknownVersion,
-    /// A packet held more fields than one run may read.
-    OutOfSteps,
     /// A packet's connection found no room in the map.
     FlowsFull,
     /// An event found no room in the ring.
@@ -216,11 +214,10 @@ pub enum Trouble {
 }
 
 impl Trouble {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 6] = [
         Self::LostBoundary,
         Self::SkippedFrame,
         Self::UnknownVersion,
-        Self::OutOfSteps,
         Self::FlowsFull,
         Self::EventsFull,
         Self::Unshaped,
@@ -232,7 +229,6 @@ impl Trouble {
             Self::LostBoundary => "lost_boundaries",
             Self::SkippedFrame => "skipped_frames",
             Self::UnknownVersion => "unknown_versions",
-            Self::OutOfSteps => "overlong_packets",
             Self::FlowsFull => "untracked_packets",
             Self::EventsFull => "delayed_events",
             Self::Unshaped => "unshaped_packets",

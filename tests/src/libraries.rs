@@ -9,7 +9,7 @@ use enforcer_user::model::{Direction, Snapshot};
 
 use crate::broker::{Broker, PASSWORD, PORT_SASL, Setup};
 use crate::clock::{now, pass, wait_for};
-use crate::enforcer::{self, Enforcer};
+use crate::enforcer::Enforcer;
 use crate::java::{self, Job, Jvm, Kind, Work};
 use crate::lab::{BROKER_V4, Lab, Link};
 use crate::process::Process;
@@ -105,7 +105,7 @@ impl Table {
             "filler",
             "etl-fetch",
             4,
-            Kind::Bulk(Some((70.0 * MB) as u32 / java::BULK_RECORD)),
+            Kind::Bulk(Some((200.0 * MB) as u32 / java::BULK_RECORD)),
         );
         jvm.run(&fill)?.wait_until_done()?;
         Ok(Self { jvm, _broker: broker, lab })
@@ -146,8 +146,6 @@ impl Table {
 
     /// Runs one client, with an enforcer that was there before it and then with a new one.
     pub fn row(&self, library: Library, direction: Direction) -> Result<Row> {
-        // Slow enough that the backlog lasts, and that every library saturates it.
-        let config = enforcer::config(&self.lab, CLASSES)?.replace("400 Mbit/s", "80 Mbit/s");
         let is_consumer = direction == Direction::Fetch;
         let fractions = |topic_from: &Snapshot,
                          group_from: &Snapshot,
@@ -168,11 +166,11 @@ impl Table {
             })
         };
 
-        let enforcer = Enforcer::with_config(&self.lab, &config)?;
+        let enforcer = Enforcer::start(&self.lab, CLASSES)?;
         let mut client = self.start(library, direction)?;
         pass(1.0);
         let first = enforcer.status()?;
-        let enough = bytes(&first, &["topic", "default"], direction) + 25.0 * MB;
+        let enough = bytes(&first, &["topic", "default"], direction) + 100.0 * MB;
         wait_for("the client's traffic", 40.0, || {
             pass(0.2);
             client.ensure_healthy()?;
@@ -181,8 +179,8 @@ impl Table {
         let before = fractions(&first, &first, &enforcer.status()?, true)?;
         enforcer.stop()?;
 
+        let enforcer = Enforcer::start(&self.lab, CLASSES)?;
         let start = now();
-        let enforcer = Enforcer::with_config(&self.lab, &config)?;
         let at = |seconds: f64| {
             pass(start + seconds - now());
             enforcer.status()

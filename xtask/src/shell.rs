@@ -28,7 +28,17 @@ pub fn command(program: impl AsRef<OsStr>, args: impl IntoIterator<Item: AsRef<O
 }
 
 pub fn cargo<const N: usize>(args: [&str; N]) -> Command {
-    command(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()), args)
+    let mut cargo = command(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()), args);
+    // These describe xtask itself. Build scripts that watch them would run again for a plain cargo.
+    for (name, _) in env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"]
+            .iter()
+            .any(|prefix| name.to_string_lossy().starts_with(prefix))
+        {
+            cargo.env_remove(name);
+        }
+    }
+    cargo
 }
 
 /// What to put before a command that needs root.

@@ -8,8 +8,9 @@ use crate::arch::masked;
 use crate::maps::{Topic, Trouble};
 use crate::packet::{Segment, Seq};
 
-/// Enough for a 64 KiB packet of nothing but partition headers.
-const MAX_STEPS: u32 = 32_768;
+/// No layout takes more, so padding cannot hide a topic. Only the search can run out.
+const STEPS_PER_BYTE: u32 = 4;
+const SPARE_STEPS: u32 = 32;
 /// Far above Kafka's default of 100 MiB, and well inside half the sequence space.
 const MAX_FRAME: u32 = 1 << 30;
 /// How far a request's correlation id can be ahead of the latest response's. Java counts across
@@ -17,6 +18,8 @@ const MAX_FRAME: u32 = 1 << 30;
 const MAX_IN_FLIGHT: u32 = 1 << 16;
 /// With `acks=0` nothing is ever answered, so this many frames in a row confirm a guess too.
 const FRAMES_TO_CONFIRM: u32 = 3;
+/// The same, once an answer has disproved a guess.
+const FRAMES_AFTER_DOUBT: u32 = 1000;
 
 const PRODUCE_KEY: u32 = 0;
 
@@ -52,11 +55,10 @@ impl<'a, H: Host, const INCOMING: bool> Reader<'a, H, INCOMING> {
             return;
         }
         if reader.find_place() {
-            H::repeat(MAX_STEPS, || reader.turn());
+            H::repeat(STEPS_PER_BYTE * segment.len + SPARE_STEPS, || reader.turn());
             let stream = reader.stream();
             let has_more = stream.footing != Footing::HUNTING && stream.want.before(segment.end());
             if has_more && !reader.is_encrypted() {
-                host.trouble(Trouble::OutOfSteps);
                 reader.abandon_frame();
             }
         }
@@ -218,9 +220,8 @@ impl<'a, H: Host, const INCOMING: bool> Reader<'a, H, INCOMING> {
                 stream.guessed_frames = 0;
             }
             stream.guessed_frames += 1;
-            let is_unanswerable =
-                !INCOMING || (stream.answer == Answer::NONE && stream.disproved == 0);
-            if is_unanswerable && stream.guessed_frames > FRAMES_TO_CONFIRM {
+            let needed = if stream.disproved == 0 { FRAMES_TO_CONFIRM } else { FRAMES_AFTER_DOUBT };
+            if (!INCOMING || stream.answer == Answer::NONE) && stream.guessed_frames > needed {
                 stream.confirm();
             }
         }

@@ -11,6 +11,8 @@ use crate::maps::{Activity, Amount, NAME_BYTES, Sighting};
 const VARINT_BYTES: u32 = 5;
 /// The layouts of Produce and Fetch leave only a few short fields unread.
 const MAX_UNREAD_GUESS: u32 = 64;
+/// Kafka's default limit. A false guess hides as many bytes as it claims.
+const MAX_GUESSED_FRAME: u32 = 100 << 20;
 
 /// How far reading an operand got.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -143,7 +145,9 @@ impl<H: Host, const INCOMING: bool> Reader<'_, H, INCOMING> {
                     stream.field.words[1],
                 ]);
                 let header = Self::decode_header([low[0], low[1], high[0]]);
-                if !Self::is_plausible(header) {
+                let is_too_bold =
+                    stream.footing == Footing::GUESSED && header.size > MAX_GUESSED_FRAME;
+                if is_too_bold || !Self::is_plausible(header) {
                     return self.lose_boundary();
                 }
                 next = u32::from(self.begin_frame(header));
@@ -180,6 +184,10 @@ impl<H: Host, const INCOMING: bool> Reader<'_, H, INCOMING> {
             | Act::SkipUntil
             | Act::UserUntil => {}
             Act::Bound => stream.frame_end = stream.want.plus(length),
+            // Under a guess, these bytes may be records.
+            Act::NameLength if stream.footing == Footing::GUESSED => {
+                (skip, stream.value) = (u64::from(length), 0)
+            }
             Act::NameLength => stream.value = length,
             Act::Name => {
                 skip = u64::from(length.saturating_sub(NAME_BYTES as u32));

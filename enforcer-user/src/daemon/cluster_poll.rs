@@ -16,7 +16,7 @@ const ROUTINE: Duration = Duration::from_secs(30);
 const REST_FACTOR: u32 = 5;
 const MIN_REST: Duration = Duration::from_millis(500);
 const MAX_REST: Duration = Duration::from_secs(30);
-const REST_AFTER_FAULT: Duration = Duration::from_secs(2);
+const REST_WHILE_DOWN: Duration = Duration::from_secs(2);
 
 pub struct ClusterPoll {
     questions: watch::Sender<Questions>,
@@ -26,9 +26,10 @@ pub struct ClusterPoll {
 impl ClusterPoll {
     /// Without a cluster, it never has an answer.
     pub fn start(cluster: Option<Cluster>) -> Result<Self> {
-        let (questions, asked) = watch::channel(Questions::default());
+        let questions = watch::Sender::new(Questions::default());
         let (answer, answers) = mpsc::channel(1);
         if let Some(cluster) = cluster {
+            let asked = questions.clone();
             // On a thread of its own, so that a login or a large answer delays no classing.
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             std::thread::Builder::new()
@@ -38,10 +39,11 @@ impl ClusterPoll {
     }
 
     /// A question about consumers stands until a round has taken it up.
-    pub fn ask(&self, questions: Questions) {
-        if questions != Questions::default() {
-            self.questions.send_replace(questions);
-        }
+    pub fn ask(&self, new: Questions) {
+        self.questions.send_if_modified(|open| {
+            *open = Questions { new_consumers: open.new_consumers || new.new_consumers, ..new };
+            *open != Questions::default()
+        });
     }
 
     pub async fn next(&mut self) -> Option<Vec<Observation>> {
@@ -51,25 +53,27 @@ impl ClusterPoll {
 
 async fn poll(
     mut cluster: Cluster,
-    mut asked: watch::Receiver<Questions>,
+    asked: watch::Sender<Questions>,
     answers: mpsc::Sender<Vec<Observation>>,
 ) {
     let (mut fault, mut members_read) = (None, None::<Instant>);
-    let mut questions = Questions::default();
-    loop {
-        let start = Instant::now();
+    let mut watcher = asked.subscribe();
+    while !answers.is_closed() {
+        let (start, questions) = (Instant::now(), asked.send_replace(Questions::default()));
+        // An error of the round's means that no broker answered, and one inside it that some did not.
         let round = async {
             answers.send(cluster.name_topics(&questions.topic_ids).await?).await?;
             if !questions.new_consumers && members_read.is_some_and(|at| at.elapsed() < ROUTINE) {
-                return Ok(());
+                return Ok(fault.clone());
             }
             let (members, error) = cluster.members().await;
             answers.send(vec![members]).await?;
-            members_read = error.is_none().then(Instant::now);
-            error.map_or(Ok(()), Err)
+            members_read = Some(Instant::now());
+            anyhow::Ok(error.map(|error| format!("{error:#}")))
         };
-        let result: Result<()> = round.await;
-        let now_wrong = result.err().map(|error| format!("{error:#}"));
+        let result = round.await;
+        let is_down = result.is_err();
+        let now_wrong = result.unwrap_or_else(|error| Some(format!("{error:#}")));
         match &now_wrong {
             Some(error) if now_wrong != fault => {
                 warn!("cannot ask the cluster, and will keep trying: {error}")
@@ -79,17 +83,12 @@ async fn poll(
         }
         fault = now_wrong;
 
-        if fault.is_some() {
+        if is_down {
             members_read = None;
-            sleep(REST_AFTER_FAULT).await;
+            sleep(REST_WHILE_DOWN).await;
         } else {
             sleep((start.elapsed() * REST_FACTOR).clamp(MIN_REST, MAX_REST)).await;
+            let _ = timeout(ROUTINE, watcher.wait_for(|open| *open != Questions::default())).await;
         }
-        let patience = if fault.is_some() { Duration::ZERO } else { ROUTINE };
-        questions = match timeout(patience, asked.changed()).await {
-            Ok(Ok(())) => asked.borrow_and_update().clone(),
-            Ok(Err(_)) => return,
-            Err(_) => Questions::default(),
-        };
     }
 }

@@ -23,6 +23,8 @@ const MAX_LAG: u64 = 1 << 48;
 pub struct Connection {
     pub state: ConnectionState,
     pub belonging: Belonging,
+    /// The first request's group is told before the client id that it must be filed under.
+    pub early_groups: Vec<(Name, Option<Subject>)>,
     pub last_seen: Instant,
     pub gauges: PerDirection<Gauge>,
     pub uses: HashMap<(Direction, Subject), Use>,
@@ -55,6 +57,7 @@ impl Connection {
         Self {
             state: ConnectionState { identity: Identity::default(), ..state.clone() },
             belonging: Belonging::default(),
+            early_groups: Vec::new(),
             last_seen: now,
             gauges: PerDirection::from_fn(|_| Gauge::new(now)),
             uses: HashMap::new(),

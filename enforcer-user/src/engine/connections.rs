@@ -17,6 +17,8 @@ const IDLE: Duration = Duration::from_secs(3600);
 /// Bounds on what clients can make us remember. Further partitions are matched anew each time.
 const MAX_USES_EACH: usize = 16_384;
 const MAX_USES_IN_ALL: usize = 500_000;
+/// The kernel tells of the rest again within two seconds.
+const MAX_EARLY_GROUPS: usize = 16;
 /// How long after a consumer's first fetch the cluster is asked often for its group.
 const NEW_CONSUMER: Duration = Duration::from_secs(3);
 
@@ -78,12 +80,10 @@ impl Connections {
                 self.count(now, connection, (direction, subject), progress);
             }
             Observation::Group { connection, group, subject } => {
-                if let Some(key) = self.all.get(&connection).and_then(Connection::client_key) {
-                    self.groups.note(&key, connection, group, subject, &mut self.to_identify);
-                }
+                self.note_group(now, connection, group, subject)
             }
             Observation::Members(members) => {
-                self.groups.replace_members(members, &mut self.to_identify)
+                self.groups.replace_members(now, members, &mut self.to_identify)
             }
             Observation::TopicName { id, name, source } => {
                 let concerned = match self.topics.learn(id, name, source) {
@@ -110,6 +110,7 @@ impl Connections {
         let before = connection.client_key();
         self.to_rematch.extend(connection.update(now, state).then_some(id));
         let after = connection.client_key();
+        let early_groups = std::mem::take(&mut connection.early_groups);
         if before != after {
             if let Some(key) = before {
                 self.groups.leave(&key, id, &mut self.to_identify);
@@ -118,6 +119,26 @@ impl Connections {
                 self.groups.join(key, id);
                 self.to_identify.insert(id);
             }
+        }
+        for (group, subject) in early_groups {
+            self.note_group(now, id, group, subject);
+        }
+    }
+
+    fn note_group(
+        &mut self,
+        now: Instant,
+        id: ConnectionId,
+        group: Name,
+        subject: Option<Subject>,
+    ) {
+        let Some(connection) = self.all.get_mut(&id) else { return };
+        match connection.client_key() {
+            Some(key) => self.groups.note(now, &key, id, group, subject, &mut self.to_identify),
+            None if connection.early_groups.len() < MAX_EARLY_GROUPS => {
+                connection.early_groups.push((group, subject))
+            }
+            None => {}
         }
     }
 
@@ -169,13 +190,12 @@ impl Connections {
         let Some(key) = connection.client_key() else { return };
         let mut belonging = self.groups.of(&key, id, &connection.fetched(), &self.topics);
         if belonging.groups.is_empty() {
-            // A group outlasts a reconnection to its coordinator.
-            let Some(named) =
-                groups::named_in(&key.1).filter(|_| connection.belonging.groups.is_empty())
-            else {
-                return;
-            };
-            belonging = named;
+            // A group outlasts a reconnection to its coordinator, but not evidence against it.
+            belonging = connection.belonging.clone();
+            belonging.groups.retain(|group| !self.groups.has(&key, group));
+        }
+        if belonging.groups.is_empty() {
+            belonging = groups::named_in(&key.1).unwrap_or_default();
         }
         self.to_rematch.extend((belonging.groups != connection.belonging.groups).then_some(id));
         connection.belonging = belonging;
@@ -206,6 +226,7 @@ impl Connections {
             self.changes.push(Change::Forget(endpoints));
         }
         self.partitions.expire(now);
+        self.groups.expire(now, &mut self.to_identify);
 
         let subjects = self
             .all

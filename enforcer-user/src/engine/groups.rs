@@ -6,13 +6,17 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::IpAddr;
+use std::time::{Duration, Instant};
 
 use super::topics::Topics;
-use crate::model::{ConnectionId, Member, Name, Subject};
+use crate::model::{ConnectionId, Member, Name, Subject, TopicRef};
 
 /// Bounds on what clients can make us remember.
 const MAX_GROUPS_EACH: usize = 1024;
 const MAX_SUBJECTS_IN_ALL: usize = 500_000;
+
+/// A partition that a group has not named for this long may have gone to another member.
+const ASSIGNMENT_IDLE: Duration = Duration::from_secs(60);
 
 pub type ClientKey = (IpAddr, Name);
 
@@ -43,7 +47,14 @@ struct Client {
 #[derive(Default)]
 struct Membership {
     seen_on: HashSet<ConnectionId>,
-    subjects: HashSet<Subject>,
+    reads: Reads,
+}
+
+/// A group's topics, with the partitions of each and when they were last named.
+type Reads = HashMap<TopicRef, HashMap<u32, Instant>>;
+
+fn size(reads: &Reads) -> usize {
+    reads.values().map(|partitions| 1 + partitions.len()).sum()
 }
 
 /// Each method that changes something adds the connections that it concerns to `concerned`.
@@ -51,7 +62,7 @@ struct Membership {
 pub struct Groups {
     clients: HashMap<ClientKey, Client>,
     subjects: usize,
-    from_cluster: HashMap<ClientKey, BTreeMap<Name, HashSet<Subject>>>,
+    from_cluster: HashMap<ClientKey, BTreeMap<Name, Reads>>,
 }
 
 impl Groups {
@@ -72,7 +83,7 @@ impl Groups {
             membership.seen_on.remove(&connection) && membership.seen_on.is_empty()
         });
         if let Some(subjects) =
-            orphaned.map(|(_, membership)| membership.subjects.len()).reduce(|a, b| a + b)
+            orphaned.map(|(_, membership)| size(&membership.reads)).reduce(|a, b| a + b)
         {
             self.subjects -= subjects;
             concerned.extend(&client.connections);
@@ -84,6 +95,7 @@ impl Groups {
 
     pub fn note(
         &mut self,
+        now: Instant,
         key: &ClientKey,
         connection: ConnectionId,
         group: Name,
@@ -94,29 +106,62 @@ impl Groups {
         if client.groups.len() >= MAX_GROUPS_EACH && !client.groups.contains_key(&group) {
             return;
         }
+        let has_rivals = client.groups.len() > 1 || self.from_cluster.contains_key(key);
         let membership = client.groups.entry(group).or_default();
-        let has_room = self.subjects < MAX_SUBJECTS_IN_ALL;
-        let is_new_subject =
-            subject.is_some_and(|subject| has_room && membership.subjects.insert(subject));
-        self.subjects += usize::from(is_new_subject);
-        if membership.seen_on.insert(connection) || is_new_subject {
+        let mut is_news = membership.seen_on.insert(connection);
+        if let Some(Subject { topic, partition }) =
+            subject.filter(|_| self.subjects < MAX_SUBJECTS_IN_ALL)
+        {
+            let is_new_topic = !membership.reads.contains_key(&topic);
+            let partitions = membership.reads.entry(topic).or_default();
+            let is_new_partition =
+                partition.is_some_and(|one| partitions.insert(one, now).is_none());
+            self.subjects += usize::from(is_new_topic) + usize::from(is_new_partition);
+            // Partitions only ever decide between groups.
+            is_news |= is_new_topic || (is_new_partition && has_rivals);
+        }
+        if is_news {
             concerned.extend(&client.connections);
         }
     }
 
-    pub fn replace_members(&mut self, members: Vec<Member>, concerned: &mut HashSet<ConnectionId>) {
+    pub fn replace_members(
+        &mut self,
+        now: Instant,
+        members: Vec<Member>,
+        concerned: &mut HashSet<ConnectionId>,
+    ) {
         let before = std::mem::take(&mut self.from_cluster);
         for Member { group, host, client_id, assigned } in members {
-            self.from_cluster
-                .entry((host, client_id))
-                .or_default()
-                .entry(group)
-                .or_default()
-                .extend(assigned);
+            let reads =
+                self.from_cluster.entry((host, client_id)).or_default().entry(group).or_default();
+            for Subject { topic, partition } in assigned {
+                reads.entry(topic).or_default().extend(partition.map(|one| (one, now)));
+            }
         }
-        let changed =
-            self.clients.iter().filter(|(key, _)| before.get(*key) != self.from_cluster.get(*key));
-        concerned.extend(changed.flat_map(|(_, client)| &client.connections));
+        let described = self
+            .clients
+            .iter()
+            .filter(|(key, _)| before.contains_key(*key) || self.from_cluster.contains_key(*key));
+        concerned.extend(described.flat_map(|(_, client)| &client.connections));
+    }
+
+    pub fn expire(&mut self, now: Instant, concerned: &mut HashSet<ConnectionId>) {
+        for client in self.clients.values_mut() {
+            let partitions =
+                client.groups.values_mut().flat_map(|membership| membership.reads.values_mut());
+            let gone: usize = partitions
+                .map(|all| all.extract_if(|_, at| now - *at > ASSIGNMENT_IDLE).count())
+                .sum();
+            self.subjects -= gone;
+            concerned.extend(client.connections.iter().filter(|_| gone > 0));
+        }
+    }
+
+    /// Whether anything at all says that this client is in `group`.
+    pub fn has(&self, key: &ClientKey, group: &Name) -> bool {
+        self.clients.get(key).is_some_and(|client| client.groups.contains_key(group))
+            || self.from_cluster.get(key).is_some_and(|groups| groups.contains_key(group))
     }
 
     /// The groups of `connection`, which fetches `fetched`.
@@ -139,22 +184,23 @@ impl Groups {
             return Belonging::default();
         }
 
-        let mut evidence = BTreeMap::<&Name, Vec<&Subject>>::new();
-        let described = self.from_cluster.get(key).into_iter().flatten();
-        for (group, subjects) in
-            local().map(|(group, membership)| (group, &membership.subjects)).chain(described)
-        {
-            evidence.entry(group).or_default().extend(subjects);
+        // What the coordinator says is whole and current, so it replaces what was seen in passing.
+        let mut evidence: BTreeMap<_, _> =
+            local().map(|(group, membership)| (group, &membership.reads)).collect();
+        for (group, reads) in self.from_cluster.get(key).into_iter().flatten() {
+            if !reads.is_empty() || !evidence.contains_key(group) {
+                evidence.insert(group, reads);
+            }
         }
-        let mut partitions = HashMap::<&Name, HashSet<Option<u32>>>::new();
+        let mut partitions = HashMap::<&Name, Vec<u32>>::new();
         for (name, subject) in
             fetched.iter().filter_map(|subject| Some((topics.name(&subject.topic)?, subject)))
         {
-            partitions.entry(name).or_default().insert(subject.partition);
+            partitions.entry(name).or_default().extend(subject.partition);
         }
         let fits: Vec<_> = evidence
             .into_iter()
-            .map(|(group, subjects)| (group, fit(&subjects, &partitions, topics)))
+            .map(|(group, reads)| (group, fit(reads, &partitions, topics)))
             .collect();
         // Assignments change, so other partitions rule a group out only where another has these.
         let least = if fits.iter().any(|(_, fit)| *fit == Fit::SamePartition) {
@@ -185,22 +231,16 @@ enum Fit {
     SamePartition,
 }
 
-fn fit(
-    subjects: &[&Subject],
-    fetched: &HashMap<&Name, HashSet<Option<u32>>>,
-    topics: &Topics,
-) -> Fit {
+fn fit(reads: &Reads, fetched: &HashMap<&Name, Vec<u32>>, topics: &Topics) -> Fit {
     let (mut same_topic, mut has_partitions) = (false, false);
-    let mut is_unclear = subjects.is_empty() || fetched.is_empty();
-    for subject in subjects {
-        match topics.name(&subject.topic).map(|name| fetched.get(name)) {
-            Some(Some(partitions))
-                if subject.partition.is_some() && partitions.contains(&subject.partition) =>
-            {
+    let mut is_unclear = reads.is_empty() || fetched.is_empty();
+    for (topic, assigned) in reads {
+        match topics.name(topic).map(|name| fetched.get(name)) {
+            Some(Some(partitions)) if partitions.iter().any(|one| assigned.contains_key(one)) => {
                 return Fit::SamePartition;
             }
             Some(Some(_)) => {
-                (same_topic, has_partitions) = (true, has_partitions || subject.partition.is_some())
+                (same_topic, has_partitions) = (true, has_partitions || !assigned.is_empty())
             }
             Some(None) => {}
             None => is_unclear = true,

@@ -17,6 +17,8 @@ pub const MIN_QUANTUM: f64 = 72.0 * 1024.0;
 /// Every other borrower waits while a leaf has its turn. A class too light to be served by quanta
 /// within this gets a ceiling instead.
 const LONGEST_TURN: Duration = Duration::from_millis(20);
+/// HTB remembers debt when a ceiling lifts, so one packet must not cost more than a second.
+const LOWEST_CEILING: Rate = Rate(MIN_QUANTUM as u64);
 /// However slow the link, quanta span this much.
 const LEAST_RANGE: f64 = 8.0;
 /// How much of a drift is corrected in one round, and how far the corrections may go.
@@ -50,8 +52,8 @@ fn turns(policy: &Policy, direction: Direction, shares: &[Share], busy: &[ClassI
     let mut turns: Vec<_> = shares.iter().map(turn).collect();
     for id in busy {
         let share = shares[id.index()];
-        turns[id.index()].ceiling =
-            (share.pull * scale * BUSY_TOLERANCE < MIN_QUANTUM).then(|| framed(share.rate));
+        turns[id.index()].ceiling = (share.pull * scale * BUSY_TOLERANCE < MIN_QUANTUM)
+            .then(|| framed(share.rate).max(LOWEST_CEILING));
     }
     turns
 }
@@ -108,7 +110,7 @@ impl Tuner {
     fn correct(&mut self, policy: &Policy, usage: &Usage, shares: &[Share], busy: &[ClassId]) {
         let mut gains = vec![0.0; self.gains.len()];
         for &id in busy {
-            let (sent, time) = usage.last_sent(id);
+            let Some((sent, time)) = usage.last_sent(id) else { continue };
             let share = shares[id.index()].rate;
             let borrowed = framed(share - policy[id].reservation[self.direction]).during(time);
             let behind = framed(share).during(time).0 as f64 - sent.0 as f64;

@@ -42,11 +42,9 @@ impl Usage {
     }
 
     /// What left the class between the last two readings, and the time between them.
-    pub fn last_sent(&self, id: ClassId) -> (Bytes, Duration) {
-        let (Some((now, new)), Some((then, old))) = (self.0.front(), self.0.get(1)) else {
-            return Default::default();
-        };
-        (Bytes(new[id.index()].sent.0.saturating_sub(old[id.index()].sent.0)), *now - *then)
+    pub fn last_sent(&self, id: ClassId) -> Option<(Bytes, Duration)> {
+        let ((now, new), (then, old)) = (self.0.front()?, self.0.get(1)?);
+        Some((Bytes(new[id.index()].sent?.0.saturating_sub(old[id.index()].sent?.0)), *now - *then))
     }
 
     pub fn add_to(&self, id: ClassId, traffic: &mut Traffic) {

@@ -4,7 +4,7 @@
 //! The qdisc has no default class: what our programs did not steer is sent at once, so a tree that
 //! a killed daemon left behind holds nothing back.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use bytemuck::{Pod, Zeroable};
 use rtnetlink::packet_core::{DefaultNla, NLM_F_CREATE, NLM_F_EXCL, NLM_F_REPLACE};
 use rtnetlink::packet_route::RouteNetlinkMessage::{
@@ -13,7 +13,7 @@ use rtnetlink::packet_route::RouteNetlinkMessage::{
 use rtnetlink::packet_route::tc::{TcAttribute, TcHandle, TcMessage, TcOption, TcStats2};
 
 use super::netlink::{IfIndex, Netlink};
-use crate::model::{Allowance, Bytes, ClassId, Lanes, Rate, Reading, Shape, Turn};
+use crate::model::{Allowance, Bytes, ClassId, Lanes, Rate, Shape, Turn};
 
 /// "KE". A root qdisc with this handle is ours.
 const MAJOR: u16 = 0x4b45;
@@ -214,37 +214,64 @@ pub async fn set_turn(
     HtbClass::borrowing(shape, class, Lanes { turn, ..lanes }).put(netlink, device, 0).await
 }
 
-/// Adds what HTB counts of each class to its reading.
-pub async fn read_queues(
-    netlink: &Netlink,
-    device: IfIndex,
-    readings: &mut [Reading],
-) -> Result<()> {
-    let classes = netlink.dump(GetTrafficClass(TcMessage::with_index(device.0 as i32))).await;
-    for class in classes.context("cannot read the HTB classes")? {
-        let NewTrafficClass(TcMessage { header, attributes, .. }) = class else { continue };
-        let index =
-            header.handle.minor.checked_sub(FIRST_MINOR).filter(|_| header.handle.major == MAJOR);
-        let Some(reading) = index.and_then(|index| readings.get_mut(usize::from(index / 4))) else {
-            continue;
-        };
-        for attribute in attributes {
-            let TcAttribute::Stats2(stats) = attribute else { continue };
-            for stat in stats {
-                match stat {
-                    TcStats2::Queue(queue) => {
-                        reading.backlog.0 += u64::from(queue.backlog);
-                        reading.drops += u64::from(queue.drops);
-                    }
-                    TcStats2::Basic(basic) if header.handle.minor % 4 == Part::Node as u16 => {
-                        reading.sent.0 = basic.bytes
-                    }
-                    _ => {}
+/// What HTB counts of a class, or of the whole tree.
+#[derive(Clone, Copy, Default)]
+pub struct Queue {
+    pub sent: Bytes,
+    pub backlog: Bytes,
+    pub drops: u64,
+}
+
+impl Queue {
+    fn of(message: &TcMessage) -> Self {
+        let mut queue = Self::default();
+        let stats = message.attributes.iter().filter_map(|one| {
+            if let TcAttribute::Stats2(stats) = one { Some(stats) } else { None }
+        });
+        for stat in stats.flatten() {
+            match stat {
+                TcStats2::Queue(counts) => {
+                    (queue.backlog, queue.drops) =
+                        (Bytes(counts.backlog.into()), counts.drops.into())
                 }
+                TcStats2::Basic(counts) => queue.sent = Bytes(counts.bytes),
+                _ => {}
             }
         }
+        queue
     }
-    Ok(())
+}
+
+/// One message, however large the tree.
+pub async fn read_whole(netlink: &Netlink, device: IfIndex) -> Result<Queue> {
+    let mut root = TcMessage::with_index(device.0 as i32);
+    root.header.parent = TcHandle::ROOT;
+    match netlink.get(GetQueueDiscipline(root)).await {
+        Ok(Some(NewQueueDiscipline(qdisc))) if is_ours(&qdisc) => Ok(Queue::of(&qdisc)),
+        _ => bail!("its qdisc or device has been removed: restart the daemon to shape it again"),
+    }
+}
+
+/// By class id.
+pub async fn read_classes(
+    netlink: &Netlink,
+    device: IfIndex,
+    classes: usize,
+) -> Result<Vec<Queue>> {
+    let mut queues = vec![Queue::default(); classes];
+    let dump = netlink.dump(GetTrafficClass(TcMessage::with_index(device.0 as i32))).await;
+    for class in dump.context("cannot read the HTB classes")? {
+        let NewTrafficClass(class) = class else { continue };
+        let Some(number) = class.header.handle.minor.checked_sub(FIRST_MINOR) else { continue };
+        let Some(sum) = queues.get_mut(usize::from(number / 4)) else { continue };
+        if number % 4 != Part::Node as u16 {
+            let leaf = Queue::of(&class);
+            sum.sent.0 += leaf.sent.0;
+            sum.backlog.0 += leaf.backlog.0;
+            sum.drops += leaf.drops;
+        }
+    }
+    Ok(queues)
 }
 
 async fn root_qdiscs(netlink: &Netlink) -> Result<Vec<TcMessage>> {

@@ -31,6 +31,8 @@ pub struct Datapath {
     /// The device that holds each direction's HTB.
     devices: PerDirection<IfIndex>,
     shapes: PerDirection<Shape>,
+    /// As last read: of the whole tree, and by class.
+    drops: PerDirection<(u64, Vec<u64>)>,
     programs: Programs,
     maps: Maps,
     _claim: Claim,
@@ -67,6 +69,7 @@ impl Prepared {
                     interface,
                     devices,
                     shapes: plan.shapes,
+                    drops: PerDirection::default(),
                     programs,
                     maps,
                     _claim: claim,
@@ -114,9 +117,23 @@ impl Datapath {
     }
 
     /// Every class's counters, by class id.
-    pub async fn read(&self, direction: Direction) -> Result<Vec<Reading>> {
-        let mut readings = self.maps.colours(direction, self.shapes[direction].classes.len())?;
-        htb::read_queues(&self.netlink, self.devices[direction], &mut readings).await?;
+    pub async fn read(&mut self, direction: Direction) -> Result<Vec<Reading>> {
+        let (device, classes) = (self.devices[direction], self.shapes[direction].classes.len());
+        let whole = htb::read_whole(&self.netlink, device).await;
+        let whole = whole.with_context(|| {
+            format!("{direction} traffic on {} is not shaped", self.interface.name)
+        })?;
+        let mut readings = self.maps.colours(direction, classes)?;
+        // Reading a large tree takes milliseconds, and tells nothing while all its queues are empty.
+        let (all_drops, drops) = &mut self.drops[direction];
+        if whole.backlog.0 > 0 || whole.drops != *all_drops {
+            let queues = htb::read_classes(&self.netlink, device, classes).await?;
+            (*all_drops, *drops) = (whole.drops, queues.iter().map(|queue| queue.drops).collect());
+            for (reading, queue) in readings.iter_mut().zip(queues) {
+                (reading.sent, reading.backlog) = (Some(queue.sent), queue.backlog);
+            }
+        }
+        readings.iter_mut().zip(drops).for_each(|(reading, drops)| reading.drops = *drops);
         Ok(readings)
     }
 
@@ -132,10 +149,12 @@ impl Datapath {
     pub async fn remove(mut self) -> Result<()> {
         self.programs.stop_steering()?;
         let deadline = Instant::now() + DRAIN_TIME;
-        for direction in Direction::BOTH {
-            let is_queued =
-                |readings: Vec<Reading>| readings.iter().any(|reading| reading.backlog.0 > 0);
-            while Instant::now() < deadline && self.read(direction).await.is_ok_and(is_queued) {
+        for device in Direction::BOTH.map(|direction| self.devices[direction]) {
+            while Instant::now() < deadline
+                && htb::read_whole(&self.netlink, device)
+                    .await
+                    .is_ok_and(|whole| whole.backlog.0 > 0)
+            {
                 tokio::time::sleep(Duration::from_millis(5)).await;
             }
         }
@@ -154,6 +173,11 @@ pub async fn remove_leftovers() -> Result<Vec<String>> {
     let shaped = htb::devices(&netlink).await?;
     let all = Interface::all(&netlink).await?;
     let mut cleaned = Vec::new();
+    for orphan in all.iter().filter(|device| veth::is_orphan(device, &all)) {
+        privileges::to_detach()?;
+        veth::remove_by_name(&netlink, &orphan.name).await?;
+        cleaned.push(orphan.name.clone());
+    }
     for interface in &all {
         let has_pair = all.iter().any(|other| veth::belongs_to(other, interface));
         if has_pair || (shaped.contains(&interface.index) && !veth::is_ours(interface)) {

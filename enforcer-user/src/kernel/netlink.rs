@@ -5,7 +5,7 @@ use std::io;
 use anyhow::{Context, Result};
 use futures_util::StreamExt;
 use rtnetlink::packet_core::{
-    NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload,
+    NLM_F_ACK, NLM_F_DUMP, NLM_F_ECHO, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload,
 };
 use rtnetlink::packet_route::RouteNetlinkMessage;
 
@@ -24,6 +24,14 @@ impl Netlink {
 
     pub async fn change(&self, message: RouteNetlinkMessage, flags: u16) -> io::Result<()> {
         self.request(message, NLM_F_ACK | flags).await.map(drop)
+    }
+
+    /// Older kernels answer a request for one qdisc only if asked to echo it.
+    pub async fn get(
+        &self,
+        message: RouteNetlinkMessage,
+    ) -> io::Result<Option<RouteNetlinkMessage>> {
+        self.request(message, NLM_F_ACK | NLM_F_ECHO).await.map(|mut replies| replies.pop())
     }
 
     pub async fn dump(&self, message: RouteNetlinkMessage) -> io::Result<Vec<RouteNetlinkMessage>> {

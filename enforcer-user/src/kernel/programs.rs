@@ -27,15 +27,27 @@ pub struct Programs {
 
 impl Programs {
     pub fn load() -> Result<(Self, Maps, Events, Log)> {
-        let mut ebpf = EbpfLoader::new().load(OBJECT).context("cannot create the BPF maps")?;
+        let mut ebpf =
+            EbpfLoader::new().btf(None).load(OBJECT).context("cannot create the BPF maps")?;
         let logger = EbpfLogger::init(&mut ebpf)?;
         // SAFETY: the logger owns its descriptor, and never swaps it.
         let logger = unsafe { AsyncFd::register_with_interest(logger, Interest::READABLE) };
         let log = Log(logger.map_err(std::io::Error::from)?);
         let mut programs = Self { ebpf, steering: Vec::new() };
-        for name in [INGRESS, EGRESS, RETURN] {
-            programs.get(name)?.load().map_err(|error| refusal(name, error))?;
-        }
+        // Verifying is most of the start-up, so the programs go through it side by side.
+        std::thread::scope(|scope| {
+            let load = |(name, program): (_, _)| {
+                scope.spawn(move || {
+                    <&mut SchedClassifier>::try_from(program)?
+                        .load()
+                        .map_err(|error| refusal(name, error))
+                })
+            };
+            let loading: Vec<_> = programs.ebpf.programs_mut().map(load).collect();
+            loading
+                .into_iter()
+                .try_for_each(|thread| thread.join().expect("loading does not panic"))
+        })?;
         let (maps, events) = (Maps::take(&mut programs.ebpf)?, Events::take(&mut programs.ebpf)?);
         Ok((programs, maps, events, log))
     }

@@ -35,6 +35,13 @@ pub fn belongs_to(device: &Interface, interface: &Interface) -> bool {
     device.name == name(SHAPER, interface)
 }
 
+/// Whether `device` is a pair's shaping end whose interface is gone.
+pub fn is_orphan(device: &Interface, all: &[Interface]) -> bool {
+    let index =
+        device.name.strip_prefix(SHAPER).and_then(|index| u32::from_str_radix(index, 16).ok());
+    index.is_some_and(|index| all.iter().all(|interface| interface.index.0 != index))
+}
+
 pub async fn create(netlink: &Netlink, interface: &Interface) -> Result<Pair> {
     let (shaper, far_end) = (name(SHAPER, interface), name(FAR_END, interface));
     let pair = LinkVeth::new(&shaper, &far_end).build();
@@ -56,8 +63,11 @@ pub async fn create(netlink: &Netlink, interface: &Interface) -> Result<Pair> {
 
 /// True if there was one.
 pub async fn remove(netlink: &Netlink, interface: &Interface) -> Result<bool> {
-    let shaper = name(SHAPER, interface);
-    match netlink.change(DelLink(LinkUnspec::new_with_name(&shaper).build()), 0).await {
+    remove_by_name(netlink, &name(SHAPER, interface)).await
+}
+
+pub async fn remove_by_name(netlink: &Netlink, shaper: &str) -> Result<bool> {
+    match netlink.change(DelLink(LinkUnspec::new_with_name(shaper).build()), 0).await {
         Err(error) if error.raw_os_error() == Some(rustix::io::Errno::NODEV.raw_os_error()) => {
             Ok(false)
         }

@@ -76,8 +76,8 @@ pub enum Change {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Reading {
     pub bytes: Colours,
-    /// What has left its leaves, in whole frames.
-    pub sent: Bytes,
+    /// What has left its leaves, in whole frames. Not read while nothing is queued.
+    pub sent: Option<Bytes>,
     pub backlog: Bytes,
     pub drops: u64,
 }

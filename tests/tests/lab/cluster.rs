@@ -8,6 +8,7 @@ use enforcer_lab::java::{Job, Jvm, Kind, Work};
 use enforcer_lab::lab::{BROKER_V4, Lab, Link};
 use enforcer_lab::process::Process;
 use enforcer_lab::{MB, pki};
+use enforcer_user::model::ConnectionStatus;
 use serde_json::json;
 
 /// With no `log_dirs`, so that an id can get its name only from the cluster.
@@ -192,6 +193,11 @@ fn groups_of_every_kind_are_found_here_and_at_another_coordinator() -> Result<()
             wait_for_class(&enforcer, &client_id(kind), kind)?
         );
     }
+    let classic =
+        enforcer.json::<Vec<ConnectionStatus>>(&["connections", "--class=classic"])?.remove(0);
+    assert!(
+        enforcer.ask(&["explain", &classic.peer.to_string()])?.contains("the group's coordinator")
+    );
     wait_for("the twins to be ambiguous", 20.0, || {
         let twins = enforcer.ask(&["connections", "--client-id=twin", "--class=default"])?;
         Ok(twins.matches("ambiguous: twin-a-0, twin-b-0").count() == 2)

@@ -25,7 +25,7 @@ fn each_library_is_classed_whenever_the_enforcer_starts() -> Result<()> {
         (Library::KafkaJs, Fetch),
     ] {
         let row = table.row(library, direction)?;
-        assert!(row.worst() > 0.7, "{row}");
+        assert!(row.worst() > 0.9, "{row}");
     }
     Ok(())
 }
@@ -86,7 +86,7 @@ fn bytes_lag_and_explanations_agree_with_the_broker_and_its_clients() -> Result<
     for part in [
         "matches group=readers-* and lag_above=10000",
         "a SASL login",
-        "same address and client id",
+        "held back by the limit of `slow`",
         "as the id",
     ] {
         assert!(text.contains(part), "{text}");

@@ -74,6 +74,11 @@ fn a_killed_daemon_holds_nothing_back_and_is_cleaned_up_after() -> Result<()> {
     assert_ne!(lab.broker_state()?, before);
     assert!(enforcer::command(&lab, &["detach"])?.output()?.status.success());
     assert_eq!(lab.broker_state()?, before);
+
+    Enforcer::start(&lab, LIMITED)?.end(Signal::KILL)?;
+    lab.broker.run("ip link delete eth0")?;
+    assert!(enforcer::command(&lab, &["detach"])?.output()?.status.success());
+    assert!(!lab.broker_state()?.contains("kfe-"));
     Ok(())
 }
 
@@ -154,6 +159,9 @@ fn a_broken_veth_pair_does_not_cut_the_broker_off() -> Result<()> {
     flows("the limit again", limited)?;
     lab.broker.run("ip link delete kfe-in2")?;
     flows("traffic past a deleted pair", free)?;
+    wait_for("a warning", 5.0, || {
+        Ok(enforcer.process.log().contains("produce traffic on eth0 is not shaped"))
+    })?;
     assert!(enforcer.status()?.troubles["unshaped_packets"] > 0);
     enforcer.stop()?;
     assert_eq!(lab.broker_state()?, before);

@@ -260,3 +260,44 @@ fn every_key_matches_its_fact() {
         .collect();
     assert_eq!(table, ["10.9.0.0/16 backup", "10.9.9.0/24 system/host"]);
 }
+
+#[test]
+fn a_group_is_dropped_once_it_turns_out_to_read_other_topics() {
+    let mut bench = Bench::new("[{ name: g, match: { group: g } }]");
+    (1..=2).for_each(|id| bench.open(id, "rdkafka"));
+    bench.records(2, Direction::Fetch, "b/0", 100);
+    bench.see(Observation::Group { connection: ConnectionId(1), group: "g".into(), subject: None });
+    assert_eq!(bench.class(2), "g");
+    bench.group(1, "g", "a/0");
+    assert_eq!(bench.class(2), "default");
+}
+
+#[test]
+fn partitions_that_a_group_no_longer_commits_stop_counting() {
+    let mut bench =
+        Bench::new("[{ name: g, match: { group: g } }, { name: h, match: { group: h } }]");
+    (1..=3).for_each(|id| bench.open(id, "rdkafka"));
+    bench.group(1, "g", "t/0");
+    bench.now += Duration::from_secs(90);
+    bench.group(1, "g", "t/1");
+    bench.group(2, "h", "t/0");
+    bench.records(3, Direction::Fetch, "t/0", 100);
+    assert_eq!(bench.class(3), "default");
+    let h = id(&bench.engine.policy, "h");
+    assert_eq!(bench.engine.expire(bench.now), [Change::Assign(ConnectionId(3), h)]);
+}
+
+#[test]
+fn a_first_heartbeat_counts_though_its_client_id_comes_after_it() {
+    let mut bench = Bench::new("[{ name: g, match: { group: g } }]");
+    let endpoints =
+        Endpoints { peer: "10.1.1.1:1".parse().unwrap(), local: "10.0.0.1:9092".parse().unwrap() };
+    let (identity, bytes) = Default::default();
+    bench.see(Observation::Connection(
+        ConnectionId(1),
+        ConnectionState { endpoints, identity, bytes, from_start: false, closed: false },
+    ));
+    bench.group(1, "g", "t");
+    bench.open(1, "c");
+    assert_eq!(bench.class(1), "g");
+}

@@ -39,7 +39,7 @@ fn turns_after(policy: Policy, busy: &[(&str, f64)]) -> Vec<(f64, Option<Rate>)>
         for &(index, rate) in &busy {
             let sent = framed(Rate((rate * 1e5) as u64 * tick)).0;
             readings[index] =
-                Reading { sent: Bytes(sent), backlog: Bytes(1), ..Reading::default() };
+                Reading { sent: Some(Bytes(sent)), backlog: Bytes(1), ..Reading::default() };
         }
         for change in
             engine.measure(start + Duration::from_millis(100 * tick), Direction::Fetch, readings)

@@ -1,6 +1,7 @@
 //! Prints the project's figures, and fails if one misses its target.
 
 mod contests;
+mod cost;
 
 use std::process::ExitCode;
 
@@ -33,6 +34,8 @@ enum Part {
     Libraries,
     /// The same against Kafka 3.9.
     OlderKafka,
+    /// Time for a packet, and for each command.
+    Cost,
 }
 
 /// Gives the number of targets missed.
@@ -68,6 +71,7 @@ fn main() -> Result<ExitCode> {
         misses += match part {
             Part::Libraries => libraries("4.4")?,
             Part::OlderKafka => libraries("3.9")?,
+            Part::Cost => cost::run().map(|()| 0)?,
             _ => 0,
         };
     }

@@ -126,6 +126,19 @@ fn records_that_hold_frames_are_not_read() -> Result<()> {
 }
 
 #[test]
+fn padding_cannot_hide_a_topic() {
+    let mut exchange = produce(12, 1, &two_topics());
+    // The header's count of tags, which follows the client id, becomes 32,000 empty ones.
+    let at = 14 + messages::CLIENT.len();
+    let body =
+        [&exchange.request[4..at], &[0x80, 0xfa, 0x01], &[0; 64_000], &exchange.request[at + 1..]]
+            .concat();
+    exchange.request = enforcer_lab::wire::frame(&body);
+    let script = Script::new(true).play(&exchange, 65_000, 65_000).clone();
+    assert_eq!(on_host::run(&script), (script.expected.clone(), vec![]));
+}
+
+#[test]
 fn a_repeated_correlation_id_cannot_name_a_topic() {
     let (honest, forged) = (fetch(12, 5, &two_topics()), metadata(12, 5, &two_topics()));
     let mut script = Script::new(true);
