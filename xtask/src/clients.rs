@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::shell::{Run, command, once, target_dir};
 use crate::toolchain::cache;
@@ -63,6 +63,12 @@ pub fn java(kafka: &Path) -> Result<PathBuf> {
 pub fn go() -> Result<PathBuf> {
     let dir = target_dir()?.join("clients/go");
     once(&dir, &sources(GO)?.1, "compiling the Go client", || {
+        // From 1.21 on, Go knows this setting, and fetches the release that go.mod asks for.
+        let toolchain = command("go", ["env", "GOTOOLCHAIN"]).output()?.stdout;
+        ensure!(
+            !toolchain.trim_ascii().is_empty(),
+            "this Go is too old: put 1.21 or later on PATH"
+        );
         command("go", ["build", "-buildvcs=false", "-o"])
             .arg(dir.join("client"))
             .current_dir(GO)

@@ -18,6 +18,7 @@ pub fn all() -> Result<()> {
         .args(["com.puppycrawl.tools.checkstyle.Main", "-c", "/google_checks.xml", clients::JAVA])
         .run()?;
 
+    clients::go()?;
     let unformatted = command("gofmt", ["-d", clients::GO]).output()?.stdout;
     ensure!(
         unformatted.is_empty(),

@@ -86,7 +86,11 @@ fn bpf_linker() -> Result<()> {
 const TOOLS: &[(&str, Needs, [&str; 2])] = &[
     ("ip -V", Needs::Java, ["iproute2", "iproute"]),
     ("tc -V", Needs::Java, ["iproute2", "iproute-tc"]),
-    ("javac -version", Needs::Java, ["default-jdk-headless", "java-latest-openjdk-devel"]),
+    (
+        "javac --release 17 -version",
+        Needs::Java,
+        ["default-jdk-headless (>= 2:1.17) | openjdk-17-jdk-headless", "java-latest-openjdk-devel"],
+    ),
     ("mvn -version", Needs::Java, ["maven", "maven"]),
     ("nft --version", Needs::AllClients, ["nftables", "nftables"]),
     ("ethtool --version", Needs::AllClients, ["ethtool", "ethtool"]),
@@ -118,7 +122,8 @@ pub fn system_packages(needs: Needs) -> Result<()> {
     let packages = |column: usize| missing.iter().map(move |(.., packages)| packages[column]);
     if is_installed("apt-get") {
         as_root(&["apt-get", "update"]).run()?;
-        as_root(&["apt-get", "install", "-y", "--no-install-recommends"]).args(packages(0)).run()
+        // Unlike `install`, this takes alternatives, since releases differ in their JDKs.
+        as_root(&["apt-get", "satisfy", "-y", "--no-install-recommends"]).args(packages(0)).run()
     } else if is_installed("dnf") {
         as_root(&["dnf", "install", "-y"]).args(packages(1)).run()
     } else {

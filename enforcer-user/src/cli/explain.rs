@@ -77,7 +77,7 @@ impl Explain {
         let explanation: Explanation = match (self.peer, self.config) {
             (Some(peer), _) => ask(state_dir, &Request::ExplainConnection(peer))?,
             (None, Some(file)) => {
-                engine::explain_facts(&config::load(&file)?.policy, &self.given.into())
+                engine::explain_facts(&config::load(&file)?.policy, &self.given.into())?
             }
             (None, None) => ask(state_dir, &Request::ExplainFacts(self.given.into()))?,
         };

@@ -18,7 +18,7 @@ pub struct File {
     pub mode: Option<Text>,
     pub listeners: List<OrShort<Listener, Port>>,
     #[serde(default)]
-    pub log_dirs: List<PathBuf>,
+    pub log_dirs: List<Text>,
     #[serde(default, deserialize_with = "written")]
     pub kafka: Option<Kafka>,
     #[serde(default)]

@@ -1,6 +1,7 @@
 //! Finds what a valid policy probably does not mean.
 
-use crate::model::{ClassId, Condition, Globs, NameKey, Policy, Rate, Rule};
+use super::rules::outside_brackets;
+use crate::model::{ClassId, Condition, Direction, Globs, NameKey, Policy, Rate, Rule};
 
 /// A Java consumer that lags asks for 50 MiB, and gives up on it after 30 s.
 const SLOWEST_SAFE_FETCH: Rate = Rate(2_000_000);
@@ -13,6 +14,15 @@ pub fn warnings(policy: &Policy) -> Vec<String> {
     let mut matches_topics = false;
     for class in &policy.classes {
         let path = &class.path;
+        let dead = class
+            .rules
+            .iter()
+            .filter_map(|rule| Some((rule, contradiction(policy, class.parent, rule)?)));
+        warnings.extend(
+            dead.map(|(rule, why)| {
+                format!("`{path}`: the rule {rule} cannot match, because {why}")
+            }),
+        );
         warnings.extend(
             class
                 .rules
@@ -23,6 +33,15 @@ pub fn warnings(policy: &Policy) -> Vec<String> {
         for condition in class.rules.iter().flat_map(Rule::conditions) {
             let Condition::Name(key, globs) = condition else { continue };
             matches_topics |= *key == NameKey::Topic;
+            // A certificate's subject has commas, and may be a user's name.
+            let is_list = |pattern: &&String| {
+                !pattern.contains('=') && outside_brackets(pattern).any(|c| c == ',')
+            };
+            for pattern in globs.patterns().iter().filter(is_list) {
+                warnings.push(format!(
+                    "`{path}`: {pattern:?} is one name: write several as a list, such as [a, b]"
+                ));
+            }
             for pattern in globs.patterns().iter().filter(|pattern| looks_like_regex(pattern)) {
                 warnings.push(format!(
                     "`{path}`: {pattern:?} looks like a regular expression, but names are globs: \
@@ -45,6 +64,25 @@ pub fn warnings(policy: &Policy) -> Vec<String> {
         );
     }
     warnings
+}
+
+fn contradiction(policy: &Policy, parent: Option<ClassId>, rule: &Rule) -> Option<&'static str> {
+    let has = |test: fn(&Condition) -> bool| rule.0.iter().any(test);
+    let mut above =
+        parent.into_iter().flat_map(|id| policy.lineage(id)).map(|id| &policy[id].rules);
+    if above.any(|rules| {
+        !rules.is_empty() && rules.iter().all(|one| one.is_for_host() != rule.is_for_host())
+    }) {
+        Some("it and a class above it are not both about a `destination`")
+    } else if has(
+        |one| matches!(one, Condition::Direction(only) if !only.contains(&Direction::Fetch)),
+    ) && has(|one| {
+        matches!(one, Condition::LagAbove(_) | Condition::Name(NameKey::Group, _))
+    }) {
+        Some("producers have no lag and no group")
+    } else {
+        None
+    }
 }
 
 /// Where a rule depends on what a listener does not show.

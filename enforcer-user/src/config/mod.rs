@@ -44,7 +44,9 @@ pub fn load(path: &Path) -> Result<Config> {
 pub fn parse(text: &str) -> Result<Config, String> {
     let text = text.trim_start_matches('\u{feff}');
     let located = |problem: Problem| problem.describe(yaml::line_of(text, &problem.place));
-    let file = yaml::typed(yaml::document(text)?).map_err(located)?;
+    let document = yaml::document(text)?;
+    yaml::check_names(text, &document).map_err(located)?;
+    let file = yaml::typed(document).map_err(located)?;
     let policy = validate::policy(&file).map_err(located)?;
     Ok(Config { warnings: lint::warnings(&policy), policy })
 }

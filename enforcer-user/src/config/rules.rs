@@ -7,7 +7,7 @@ use ipnet::IpNet;
 
 use super::file;
 use super::place::{Place, Problem};
-use super::scalar::{List, Text};
+use super::scalar::{List, Scalar, Text};
 use crate::model::{Condition, Globs, Listener, NameKey, Rule};
 
 /// The kernel keeps no more of a name.
@@ -26,9 +26,15 @@ pub fn rules(
             place.problem(format!("`{key}` is empty: give it a key, such as `topic: orders`"))
         );
     }
-    // A lone map has no index, and the line of a place that is not written is its parent's.
-    let place_of = |index| if written.len() == 1 { place.clone() } else { place.item(index) };
-    written.iter().enumerate().map(|(index, one)| rule(one, listeners, &place_of(index))).collect()
+    let read = |(index, written)| {
+        let (place, is_outermost) = (place.item(index), key == "match");
+        let rule = rule(written, listeners, &place)?;
+        if is_outermost {
+            check_not_destination(&rule, &place)?;
+        }
+        Ok(rule)
+    };
+    written.iter().enumerate().map(read).collect()
 }
 
 fn rule(written: &file::Rule, listeners: &[Listener], place: &Place) -> Result<Rule, Problem> {
@@ -89,6 +95,19 @@ fn rule(written: &file::Rule, listeners: &[Listener], place: &Place) -> Result<R
     Ok(rule)
 }
 
+/// Refuses a class's rule that would do the opposite of what it seems to.
+fn check_not_destination(rule: &Rule, place: &Place) -> Result<(), Problem> {
+    if !rule.is_for_host()
+        && rule.conditions().iter().any(|one| matches!(one, Condition::Destination(_)))
+    {
+        return Err(place.problem(
+            "no Kafka connection has a `destination`, so this `not` would take them all: \
+             for the host's other traffic, add `destination: [0.0.0.0/0, \"::/0\"]` beside it",
+        ));
+    }
+    Ok(())
+}
+
 fn values<W, T>(
     list: &Option<List<W>>,
     rule: &Place,
@@ -110,10 +129,27 @@ fn pattern(key: NameKey, text: &str) -> Result<String, String> {
             "a name is at most {MAX_PATTERN_BYTES} bytes: match its start, and end with `*`"
         ));
     }
+    // Those of a topic's name, and those of a glob.
+    let is_foreign = |c: char| !c.is_ascii_alphanumeric() && !"._-*?]}\\".contains(c);
+    if key == NameKey::Topic && (text.is_empty() || outside_brackets(text).any(is_foreign)) {
+        return Err(format!(
+            "no topic can match {text:?}, since names have only letters, digits, `.`, `_` and `-`: \
+             write several as a list, such as [a, \"b*\"]"
+        ));
+    }
     Ok(match key {
         NameKey::User => without_principal_type(text).to_owned(),
         NameKey::Sni => text.to_ascii_lowercase(),
         _ => text.to_owned(),
+    })
+}
+
+/// The characters of a glob that are not inside `[…]` or `{…}`.
+pub fn outside_brackets(pattern: &str) -> impl Iterator<Item = char> {
+    let mut depth = 0u32;
+    pattern.chars().filter(move |c| {
+        depth = (depth + u32::from("[{".contains(*c))).saturating_sub(u32::from("]}".contains(*c)));
+        depth == 0
     })
 }
 
@@ -122,7 +158,7 @@ pub fn without_principal_type(user: &str) -> &str {
     user.strip_prefix("User:").unwrap_or(user)
 }
 
-fn partitions(Text(text): &Text) -> Result<RangeInclusive<u32>, String> {
+fn partitions(Scalar(text): &Text) -> Result<RangeInclusive<u32>, String> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     let range = first.trim().parse().and_then(|first| Ok(first..=last.trim().parse()?));
     range

@@ -25,19 +25,7 @@ impl<'de, T: FromStr<Err: fmt::Display>> Deserialize<'de> for Scalar<T> {
     }
 }
 
-/// A name. `1.10` is refused without quotes, since YAML would make it `1.1`.
-#[derive(Clone, Debug)]
-pub struct Text(pub String);
-
-impl<'de> Deserialize<'de> for Text {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let value = Value::deserialize(deserializer)?;
-        if value.is_f64() {
-            return Err(de::Error::custom("YAML reads this name as a fraction: put it in quotes"));
-        }
-        Scalar::deserialize(value).map(|Scalar(text)| Self(text)).map_err(de::Error::custom)
-    }
-}
+pub type Text = Scalar<String>;
 
 /// A whole number from `MIN` to `MAX`.
 #[derive(Clone, Copy, Debug)]

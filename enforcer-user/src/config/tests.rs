@@ -102,7 +102,19 @@ fn errors_give_the_line_the_cause_and_the_fix() {
             "line 5: \"localhost\" is not a host and a port",
         ),
         (rule("topic:"), "line 8: `topic` has no value"),
-        (rule("topic: 1.10"), "line 8: `topic`: YAML reads this name as a fraction"),
+        (rule("topic: 1.10"), "line 8: YAML reads this name as 1.1: put it in quotes"),
+        (rule("user: +15551234"), "line 8: YAML reads this name as 15551234"),
+        (rule("topic: a,b"), "line 8: no topic can match \"a,b\""),
+        (rule("topic: *-dlq"), "in single quotes"),
+        (rule("- topic: a\n        source: nope"), "line 9: \"nope\" is not an address"),
+        (
+            rule("not: { destination: 10.0.0.0/8 }"),
+            "line 8: no Kafka connection has a `destination`",
+        ),
+        (
+            class("reservation: 30"),
+            "line 8: the produce reservation of `a`, 30 B/s, is below the least",
+        ),
         (rule("topic: 'a['"), "line 8: error parsing glob"),
         (rule("source: 10.0.0.0/33"), "line 8: \"10.0.0.0/33\" is not an address"),
         (rule("- topic: t\n      - listener: 9093"), "line 9: port 9093 is not among `listeners`"),
@@ -140,6 +152,13 @@ fn warnings_point_out_shadowed_rules_and_regexes() {
     );
     assert!(two("{ source: 10.0.0.0/8 }", "{ source: '::ffff:10.1.2.3' }").contains("shadowed"));
     assert!(two("{ topic: 'orders.*' }", "{ group: g }").contains("regular expression"));
+    assert!(
+        two("{ group: 'a,b' }", "{ topic: 'x{,-dlq}' }")
+            .ends_with("is one name: write several as a list, such as [a, b]")
+    );
+    assert!(
+        two("{ group: g, direction: produce }", "{ topic: t }").contains("producers have no lag")
+    );
     assert_eq!(two("{ topic: 'orders*', group: g }", "{ topic: 'o*' }"), "");
 }
 

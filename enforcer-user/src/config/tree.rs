@@ -13,7 +13,7 @@ const DEFAULT: &str = "default";
 const SYSTEM: &str = "system";
 const MAX_NAME_CHARS: usize = 64;
 /// HTB forgives debt after a minute, so it cannot hold large packets to less.
-const MIN_LIMIT: Rate = Rate(1000);
+const MIN_RATE: Rate = Rate(1000);
 
 pub fn plant(policy: &mut Policy, classes: &[file::Class]) -> Result<(), Problem> {
     for name in ["control", "host"] {
@@ -146,6 +146,11 @@ fn fill(
         let stated = |rates: &Option<file::Rates>| rates.as_ref()?.get(direction);
         let of_children = reserved(policy, &children, direction);
         let reserved = stated(&written.reservation).unwrap_or(of_children);
+        if Rate::ZERO < reserved && reserved < MIN_RATE {
+            return Err(place.key("reservation").problem(format!(
+                "the {direction} reservation of `{path}`, {reserved}, is below the least, {MIN_RATE}: is its unit missing?"
+            )));
+        }
         if reserved < of_children {
             return Err(place.key("reservation").problem(format!(
                 "the classes in `{path}` reserve {of_children} to {direction}, more than its own {reserved}: \
@@ -159,9 +164,9 @@ fn fill(
                      raise the limit or lower the reservation"
                 )));
             }
-            Some(limit) if limit < MIN_LIMIT => {
+            Some(limit) if limit < MIN_RATE => {
                 return Err(place.key("limit").problem(format!(
-                    "the {direction} limit of `{path}`, {limit}, is below the least, {MIN_LIMIT}: \
+                    "the {direction} limit of `{path}`, {limit}, is below the least, {MIN_RATE}: \
                      raise it, or leave it out for no limit"
                 )));
             }

@@ -4,7 +4,7 @@ use enforcer_ebpf::maps::MAX_DESTINATIONS;
 
 use super::file::{self, File};
 use super::place::{Place, Problem};
-use super::scalar::Text;
+use super::scalar::{List, Text};
 use super::tree;
 use crate::model::{Capacity, ClusterAccess, Direction, Listener, PerDirection, Policy, Rate};
 
@@ -21,7 +21,7 @@ pub fn policy(file: &File) -> Result<Policy, Problem> {
             fetch: capacity(file, Direction::Fetch)?,
         },
         listeners: listeners(file)?,
-        log_dirs: file.log_dirs.0.clone(),
+        log_dirs: comma_separated(&file.log_dirs).map(Into::into).collect(),
         cluster: file.kafka.as_ref().map(cluster).transpose()?,
         classes: Vec::new(),
         top: Vec::new(),
@@ -35,15 +35,14 @@ pub fn policy(file: &File) -> Result<Policy, Problem> {
     Ok(policy)
 }
 
+/// Kafka's own settings list things this way, and users copy them.
+fn comma_separated(list: &List<Text>) -> impl Iterator<Item = &str> {
+    list.0.iter().flat_map(|text| text.0.split(',')).map(str::trim)
+}
+
 fn cluster(kafka: &file::Kafka) -> Result<ClusterAccess, Problem> {
     let place = Place::default().key("kafka");
-    let bootstrap: Vec<_> = kafka
-        .bootstrap
-        .0
-        .iter()
-        .flat_map(|text| text.0.split(','))
-        .map(|server| server.trim().to_owned())
-        .collect();
+    let bootstrap: Vec<_> = comma_separated(&kafka.bootstrap).map(str::to_owned).collect();
     let has_port = |server: &str| {
         server
             .rsplit_once(':')

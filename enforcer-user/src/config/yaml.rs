@@ -43,17 +43,67 @@ const UNSUPPORTED: &[&str] = &[
 
 pub fn document(text: &str) -> Result<Value, String> {
     check_brackets(text)?;
-    let explain =
-        |error: serde_yaml::Error| match text.lines().position(|line| line.starts_with('\t')) {
-            Some(index) if error.location().is_some_and(|at| at.line() == index + 1) => {
-                format!("line {}: YAML does not allow tabs for indentation: use spaces", index + 1)
-            }
-            _ => error.to_string(),
-        };
+    let explain = |error| explain(text, &error);
     walk(text, None).map_err(explain)?;
     let mut value: Value = serde_yaml::from_str(text).map_err(explain)?;
     merge(&mut value).map_err(explain)?;
     Ok(value)
+}
+
+/// Adds the likely fix to the slips that YAML's own messages leave obscure.
+fn explain(text: &str, error: &serde_yaml::Error) -> String {
+    let (message, number) = (error.to_string(), error.location().map_or(1, |at| at.line()));
+    let line = text.lines().nth(number - 1).unwrap_or_default();
+    let fix = if line[..line.len() - line.trim_start().len()].contains('\t') {
+        return format!("line {number}: YAML does not allow tabs for indentation: use spaces");
+    } else if line.starts_with("```") {
+        "remove the Markdown fence"
+    } else if text.lines().take(number).any(|line| line.contains(":\u{a0}")) {
+        "a colon is followed by a no-break space, so type that space again"
+    } else if ["anchor", "alias", "escape character"].iter().any(|word| message.contains(word)) {
+        "put a pattern that starts with `*` or has a backslash in single quotes"
+    } else if message.contains("more than one document") {
+        "remove the extra `---`"
+    } else {
+        return message;
+    };
+    format!("{message}: {fix}")
+}
+
+/// Refuses a name that YAML has turned into another, as it turns `1.10` into `1.1`.
+pub fn check_names(text: &str, document: &Value) -> Result<(), Problem> {
+    fn check(
+        value: &Value,
+        place: &Place,
+        is_name: bool,
+        words: &HashSet<&str>,
+    ) -> Result<(), Problem> {
+        let read = match value {
+            Value::Sequence(items) => {
+                return items
+                    .iter()
+                    .enumerate()
+                    .try_for_each(|(index, item)| check(item, &place.item(index), is_name, words));
+            }
+            Value::Mapping(entries) => {
+                let mut keyed =
+                    entries.iter().filter_map(|(key, value)| Some((key.as_str()?, value)));
+                return keyed.try_for_each(|(key, value)| {
+                    check(value, &place.key(key), NAMES.contains(&key), words)
+                });
+            }
+            Value::Number(number) => number.to_string(),
+            Value::Bool(value) => value.to_string(),
+            _ => return Ok(()),
+        };
+        if is_name && !words.contains(read.as_str()) {
+            return Err(place.problem(format!("YAML reads this name as {read}: put it in quotes")));
+        }
+        Ok(())
+    }
+    const NAMES: [&str; 6] = ["name", "topic", "group", "client_id", "user", "sni"];
+    let words = text.split(|c: char| c.is_whitespace() || ",[]{}".contains(c)).collect();
+    check(document, &Place::default(), false, &words)
 }
 
 fn check_brackets(text: &str) -> Result<(), String> {
@@ -210,7 +260,10 @@ impl<'de> Visitor<'de> for Walker<'_> {
         Ok(None)
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self::Value, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self::Value, A::Error> {
+        // A lone map stands for a list of one.
+        self.target =
+            self.target.map(|steps| steps.strip_prefix(&[Step::Item(0)]).unwrap_or(steps));
         self.arrive::<A::Error>()?;
         let mut seen = HashSet::new();
         while let Some(key) = entries.next_key_seed(Walker { seen_keys: Some(&seen), ..self })? {

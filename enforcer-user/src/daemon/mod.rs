@@ -171,7 +171,7 @@ impl Daemon {
             Request::Status => call.answer(self.datapath.troubles().map(|troubles| engine.snapshot(troubles))),
             Request::Connections => call.answer(Ok(engine.connections(now))),
             Request::Topics => call.answer(Ok(engine.topics(now))),
-            Request::ExplainFacts(facts) => call.answer(Ok(engine.explain_facts(&facts))),
+            Request::ExplainFacts(facts) => call.answer(engine.explain_facts(&facts)),
             Request::ExplainConnection(peer) => call.answer(engine.explain_connection(now, peer).with_context(|| {
                 format!("no open connection from {peer} has been seen: `kafka-enforcer connections` lists them")
             })),

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
+use anyhow::{Result, ensure};
+
 use super::connection::Connection;
 use super::groups::GroupSource;
 use super::rules;
@@ -71,6 +73,25 @@ fn values(facts: &Facts) -> [(&'static str, Option<String>); 11] {
         ("lag", text(&facts.lag)),
         ("destination", text(&facts.destination)),
     ]
+}
+
+/// Refuses facts that the daemon could never have.
+pub fn check_possible(policy: &Policy, facts: &Facts) -> Result<()> {
+    let Some(port) = facts.listener else { return Ok(()) };
+    ensure!(
+        policy.listeners.iter().any(|one| one.port == port),
+        "port {port} is not among `listeners`, so its traffic is the host's own"
+    );
+    let hidden = values(facts)
+        .into_iter()
+        .filter(|(key, value)| value.is_some() && !["source", "listener", "sni"].contains(key));
+    let hidden: Vec<_> = hidden.map(|(key, _)| key).collect();
+    ensure!(
+        hidden.is_empty() || !policy.is_tls(port),
+        "on port {port}, TLS hides {}: leave that out",
+        hidden.join(", ")
+    );
+    Ok(())
 }
 
 /// The class of facts that the user gave, and why.

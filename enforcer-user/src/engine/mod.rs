@@ -21,6 +21,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
+use anyhow::Result;
 use connections::Connections;
 use quanta::Tuner;
 use usage::Usage;
@@ -111,9 +112,10 @@ impl Engine {
         ))
     }
 
-    pub fn explain_facts(&self, facts: &Facts) -> Explanation {
+    pub fn explain_facts(&self, facts: &Facts) -> Result<Explanation> {
+        explain::check_possible(&self.policy, facts)?;
         let (class, explanation) = explain::of_facts(&self.policy, facts);
-        self.with_holds(class, explanation)
+        Ok(self.with_holds(class, explanation))
     }
 
     fn with_holds(&self, class: ClassId, explanation: Explanation) -> Explanation {
@@ -164,8 +166,9 @@ pub fn plan(policy: &Policy) -> Plan {
 }
 
 /// For a policy that no daemon is enforcing.
-pub fn explain_facts(policy: &Policy, facts: &Facts) -> Explanation {
-    explain::of_facts(policy, facts).1
+pub fn explain_facts(policy: &Policy, facts: &Facts) -> Result<Explanation> {
+    explain::check_possible(policy, facts)?;
+    Ok(explain::of_facts(policy, facts).1)
 }
 
 fn link_summary(policy: &Policy) -> PerDirection<LinkSummary> {

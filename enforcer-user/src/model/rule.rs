@@ -73,7 +73,9 @@ impl Globs {
     pub fn new(patterns: Vec<String>) -> Result<Self, globset::Error> {
         let mut set = GlobSetBuilder::new();
         for pattern in &patterns {
-            set.add(GlobBuilder::new(pattern).backslash_escape(true).build()?);
+            set.add(
+                GlobBuilder::new(pattern).backslash_escape(true).empty_alternates(true).build()?,
+            );
         }
         Ok(Self { set: set.build()?, patterns })
     }

@@ -248,7 +248,7 @@ fn every_key_matches_its_fact() {
         ("{ destination: 192.0.2.1/32 }", "system/host"),
     ] {
         assert_eq!(
-            explain_facts(&policy, &serde_yaml::from_str(facts).unwrap()).class,
+            explain_facts(&policy, &serde_yaml::from_str(facts).unwrap()).unwrap().class,
             class,
             "{facts}"
         );
