@@ -2,30 +2,56 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::edit::Edits;
 use crate::kafka::Conversation;
 use crate::lane::Lane;
-use crate::maps::{Amount, FlowEvent, FlowKey};
-use crate::meter::{MILLISECOND, Nanos, SECOND};
+use crate::maps::{Amount, ClassIndex, FlowEvent, FlowKey};
+use crate::meter::{Bucket, MILLISECOND, Nanos, SECOND};
 use crate::packet::{Segment, Seq};
+use crate::pressure::Turn;
+use crate::sequence::Sequence;
+use crate::window::{Path, Timer};
 
 /// Repeating events tells the daemon that a connection lives, and makes up for any it missed.
 const FLOW_REPORT_INTERVAL: Nanos = SECOND;
 const TALLY_REPORT_INTERVAL: Nanos = 250 * MILLISECOND;
 
-/// Where each direction of a new connection starts.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+/// What is known of a connection before its first byte.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Handshake {
+    /// When the broker sent its SYN-ACK, or zero. Only then do the next two hold.
+    pub answered: Nanos,
     pub first_request: Seq,
     pub first_response: Seq,
+    pub path: Path,
+}
+
+/// One direction of a connection.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Half {
+    pub lane: Lane,
+    pub sequence: Sequence,
+    pub turn: Turn,
+    pub edits: Edits,
+    /// For frames without records, which may pass in the control class.
+    pub small_talk: Bucket,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Flow {
     pub conversation: Conversation,
-    incoming: Lane,
-    outgoing: Lane,
+    pub incoming: Half,
+    pub outgoing: Half,
+    pub path: Path,
+    pub timer: Timer,
+    /// As of its latest payload.
+    pub class: ClassIndex,
+    /// Fetch requests so far, until their number no longer matters.
+    pub fetches: u32,
+    pub is_replication: u64,
     next_report: Nanos,
     bytes_in: u64,
     bytes_out: u64,
@@ -35,7 +61,7 @@ pub struct Flow {
 
 impl Flow {
     #[inline(always)]
-    pub fn lane(&mut self, incoming: bool) -> &mut Lane {
+    pub fn half(&mut self, incoming: bool) -> &mut Half {
         if incoming { &mut self.incoming } else { &mut self.outgoing }
     }
 

@@ -5,7 +5,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::meter::{Bucket, Contract, MILLISECOND, Nanos};
+use crate::meter::{MILLISECOND, Nanos};
 use crate::packet::Seq;
 
 /// Only frames up to this size may take the green leaf. Bulk frames would use up its tokens and
@@ -27,14 +27,6 @@ pub struct Lane {
     move_by: Nanos,
 }
 
-/// What the choice of lane depends on.
-#[derive(Clone, Copy, Debug)]
-pub struct Load {
-    pub end: Seq,
-    pub wire_bytes: u32,
-    pub frame_bytes: u32,
-}
-
 impl Lane {
     /// Notes that the receiver has everything before `ack`.
     #[inline(always)]
@@ -50,34 +42,35 @@ impl Lane {
         self.queued_in
     }
 
-    /// Picks the leaf for a packet, as an HTB class id.
+    /// Picks the leaf for a packet that ends at `end`, as an HTB class id. `shortcut` is asked for a
+    /// leaf that sends at once, or zero, only if the packet would overtake nothing there.
     #[inline(always)]
     pub fn steer(
         &mut self,
-        contract: &Contract,
-        tokens: &mut Bucket,
-        load: Load,
+        borrowing_leaf: u32,
+        end: Seq,
         now: Nanos,
+        shortcut: impl FnOnce() -> u32,
     ) -> u32 {
         let mut leaf = self.queued_in;
         if leaf == 0 {
             self.move_by = 0;
-            if load.frame_bytes <= SMALL_FRAME && tokens.take(&contract.lane, now, load.wire_bytes)
-            {
-                return contract.green_leaf;
+            let shortcut = shortcut();
+            if shortcut != 0 {
+                return shortcut;
             }
-            leaf = contract.borrowing_leaf;
-            self.queued_until = load.end;
-        } else if leaf != contract.borrowing_leaf {
+            leaf = borrowing_leaf;
+            self.queued_until = end;
+        } else if leaf != borrowing_leaf {
             if self.move_by == 0 {
                 self.move_by = now + MOVE_GRACE;
             } else if now >= self.move_by {
                 self.move_by = 0;
-                leaf = contract.borrowing_leaf;
+                leaf = borrowing_leaf;
             }
         }
-        if self.queued_until.before(load.end) {
-            self.queued_until = load.end;
+        if self.queued_until.before(end) {
+            self.queued_until = end;
         }
         self.queued_in = leaf;
         leaf
@@ -87,42 +80,25 @@ impl Lane {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::meter::{Pace, SECOND};
-
-    fn contract(green_leaf: u32) -> Contract {
-        let lane = Pace::new(1000, 1000);
-        Contract { lane, green_leaf, borrowing_leaf: green_leaf + 1, ..Contract::default() }
-    }
-
-    fn load(end: u32, frame_bytes: u32) -> Load {
-        Load { end: Seq(end), wire_bytes: 600, frame_bytes }
-    }
-
-    #[test]
-    fn small_frames_go_green_while_there_are_tokens() {
-        let (mut lane, mut tokens) = (Lane::default(), Bucket::default());
-        let leaves =
-            [1, 2, 3].map(|n| lane.steer(&contract(10), &mut tokens, load(n, 500), SECOND));
-        assert_eq!(leaves, [10, 10, 11]);
-    }
+    use crate::meter::SECOND;
 
     #[test]
     fn a_connection_follows_its_queued_bytes_until_they_are_acknowledged() {
-        let (mut lane, mut tokens, class) = (Lane::default(), Bucket::default(), contract(10));
-        assert_eq!(lane.steer(&class, &mut tokens, load(u32::MAX, 1 << 20), SECOND), 11);
-        assert_eq!(lane.steer(&class, &mut tokens, load(100, 50), SECOND), 11);
+        let mut lane = Lane::default();
+        assert_eq!(lane.steer(11, Seq(u32::MAX - 9), SECOND, || 10), 10);
+        assert_eq!(lane.steer(11, Seq(u32::MAX), SECOND, || 0), 11);
+        assert_eq!(lane.steer(11, Seq(100), SECOND, || 10), 11);
         lane.acknowledge(Seq(u32::MAX));
-        assert_eq!(lane.steer(&class, &mut tokens, load(200, 50), SECOND), 11);
+        assert_eq!(lane.steer(11, Seq(200), SECOND, || 10), 11);
         lane.acknowledge(Seq(200));
-        assert_eq!(lane.steer(&class, &mut tokens, load(300, 50), SECOND), 10);
+        assert_eq!(lane.steer(11, Seq(300), SECOND, || 10), 10);
     }
 
     #[test]
     fn a_change_of_class_waits_for_the_old_queue_but_not_for_ever() {
-        let (mut lane, mut tokens) = (Lane::default(), Bucket::default());
-        let bulk = load(1, 1 << 20);
-        assert_eq!(lane.steer(&contract(10), &mut tokens, bulk, SECOND), 11);
-        assert_eq!(lane.steer(&contract(20), &mut tokens, bulk, SECOND), 11);
-        assert_eq!(lane.steer(&contract(20), &mut tokens, bulk, SECOND + MOVE_GRACE), 21);
+        let mut lane = Lane::default();
+        assert_eq!(lane.steer(11, Seq(1), SECOND, || 0), 11);
+        assert_eq!(lane.steer(21, Seq(1), SECOND, || 0), 11);
+        assert_eq!(lane.steer(21, Seq(1), SECOND + MOVE_GRACE, || 0), 21);
     }
 }

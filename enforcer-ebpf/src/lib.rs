@@ -8,10 +8,14 @@
 #![cfg_attr(target_arch = "bpf", expect(internal_features, reason = "BPF has no stable atomics"))]
 
 pub mod arch;
+pub mod edit;
 pub mod flow;
 pub mod kafka;
 pub mod lane;
 pub mod maps;
 pub mod meter;
 pub mod packet;
+pub mod pressure;
+pub mod sequence;
 pub mod watchdog;
+pub mod window;

@@ -2,11 +2,15 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::meter::Slot;
+use crate::meter::{Pace, Slot};
 use crate::packet::{Address, Segment};
 
 /// Classes in the tree, the built-in ones included. Each takes three of HTB's 65,535 ids.
 pub const MAX_CLASSES: usize = 4096;
+/// Named copies of all `each` classes together.
+pub const MAX_COPIES: usize = 2048;
+/// For each direction: the classes, one copy of each for the names that found no room, and the rest.
+pub const SLOTS: usize = 2 * (2 * MAX_CLASSES + MAX_COPIES);
 /// Connections followed at once. Memory is taken as they come; later ones get the default class.
 pub const MAX_FLOWS: usize = 131_072;
 /// Connections between their SYN-ACK and their first request. The oldest give way to a SYN flood,
@@ -25,10 +29,14 @@ pub const EVENT_RING_BYTES: usize = 4 << 20;
 /// A class's position in the daemon's tree.
 pub type ClassIndex = u32;
 
-/// Handshakes, bare ACKs and link upkeep.
+/// Handshakes, bare ACKs, link upkeep, and Kafka's small talk.
 pub const CONTROL_CLASS: ClassIndex = 0;
 /// All that is not on a Kafka listener.
 pub const HOST_CLASS: ClassIndex = 1;
+pub const CONTROLLER_CLASS: ClassIndex = 2;
+pub const REPLICATION_CLASS: ClassIndex = 3;
+/// Frames that their own class could not carry before the client gives up.
+pub const CREDIT_CLASS: ClassIndex = 4;
 
 #[inline(always)]
 pub const fn slot(class: ClassIndex, incoming: bool) -> Slot {
@@ -49,7 +57,14 @@ pub struct Settings {
     /// For connections that the daemon has not classed.
     pub default_class: ClassIndex,
     /// Zero spares the host's own packets a look-up.
-    pub destinations: u64,
+    pub destinations: u32,
+    /// Whether outgoing packets carry their colour.
+    pub dscp: u32,
+    pub padding: u32,
+    /// The interface's, which bounds a segment.
+    pub mtu: u32,
+    /// Incoming traffic beyond this is a surge.
+    pub surge: Pace,
 }
 
 /// What a port is to Kafka.
@@ -61,6 +76,8 @@ impl Port {
     pub const OTHER: Self = Self(0);
     pub const PLAINTEXT: Self = Self(1);
     pub const TLS: Self = Self(2);
+    pub const CONTROLLER: Self = Self(3);
+    pub const REPLICATION: Self = Self(4);
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
@@ -191,6 +208,9 @@ pub struct SightingEvent {
     /// Since the last such event.
     pub amount: Amount,
 }
+
+/// Sent when incoming traffic surges, so that windows are lowered before they overflow the switch.
+pub type SurgeEvent = u64;
 
 // Events share one ring, and their size tells them apart.
 const _: () = assert!(size_of::<FlowEvent>() != size_of::<SightingEvent>());

@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::arch::Shared;
+use crate::pressure::Desk;
 
 /// Nanoseconds on the kernel's monotonic clock.
 pub type Nanos = u64;
@@ -36,6 +37,11 @@ impl Pace {
     pub fn is_set(&self) -> bool {
         self.byte_cost != 0
     }
+
+    #[inline(always)]
+    pub fn time_for(&self, bytes: u32) -> Nanos {
+        self.byte_cost.wrapping_mul(u64::from(bytes)) >> COST_SHIFT
+    }
 }
 
 /// A token bucket in one word: the time at which it will be full again.
@@ -54,7 +60,7 @@ impl Bucket {
 
     #[inline(always)]
     pub fn charge(&mut self, pace: &Pace, now: Nanos, bytes: u32) {
-        let cost = pace.byte_cost.wrapping_mul(u64::from(bytes)) >> COST_SHIFT;
+        let cost = pace.time_for(bytes);
         if self.0.get() < now {
             // Two CPUs can both find it full; that forgives one packet, and only when idle.
             self.0.set(now + cost);
@@ -84,7 +90,15 @@ pub enum Colour {
     Red,
 }
 
-/// Classes nest at most this deep, which bounds the walk over a class's limits.
+impl Colour {
+    /// AF11, AF12 or AF13 (RFC 2597).
+    #[inline(always)]
+    pub fn dscp(self) -> u8 {
+        10 + 2 * self as u8
+    }
+}
+
+/// Classes nest at most this deep, and copies one more. That bounds the walk over their limits.
 pub const MAX_DEPTH: usize = 5;
 
 /// One class in one direction, as an index into the contract and meter maps.
@@ -106,6 +120,10 @@ pub struct Contract {
     pub first_limit: Slot,
     /// The nearest ancestor with a limit, or [`Contract::NO_LIMIT`].
     pub next_limit: Slot,
+    /// The class that this is a copy of, whose reservation and green lane it shares, or itself.
+    pub owner: Slot,
+    /// The most that a Fetch may ask for under its limits.
+    pub fetch_bytes: u32,
 }
 
 impl Contract {
@@ -123,8 +141,16 @@ pub struct Meter {
     pub green_bytes: Shared,
     pub yellow_bytes: Shared,
     pub red_bytes: Shared,
-    /// Keeps each meter on a cache line of its own.
-    padding: [u64; 2],
+    /// What the frames around those bytes took.
+    pub header_bytes: Shared,
+    /// The daemon's tick, and below it the most bytes that one connection has sent in that tick.
+    pub busiest: Shared,
+    pub desk: Desk,
+    /// What has passed in the credit class instead, and the part of that which is owed.
+    pub credit_bytes: Shared,
+    pub owed_bytes: Shared,
+    /// Keeps each meter on cache lines of its own.
+    padding: [u64; 4],
 }
 
 /// The class tree, as the maps hold it.
@@ -132,28 +158,43 @@ pub trait Tree {
     fn class(&mut self, slot: Slot) -> Option<(&Contract, &mut Meter)>;
 }
 
-/// Colours `bytes` of the class in `slot`, and counts them.
+/// Colours `bytes` of the class in `slot`, and counts them and their `headers`.
 #[inline(always)]
-pub fn mark(tree: &mut impl Tree, slot: Slot, now: Nanos, bytes: u32) -> Colour {
+pub fn mark(tree: &mut impl Tree, slot: Slot, now: Nanos, bytes: u32, headers: u32) -> Colour {
     let Some((contract, _)) = tree.class(slot) else { return Colour::Yellow };
-    let first_limit = contract.first_limit;
-    let within = all_limits(tree, first_limit, |pace, peak| peak.has_tokens(pace, now));
-    if within {
+    let (first_limit, owner) = (contract.first_limit, contract.owner);
+    let mut colour = Colour::Red;
+    if all_limits(tree, first_limit, |pace, peak| peak.has_tokens(pace, now)) {
         all_limits(tree, first_limit, |pace, peak| {
             peak.charge(pace, now, bytes);
             true
         });
+        let is_reserved = tree
+            .class(owner)
+            .is_some_and(|(contract, meter)| meter.committed.take(&contract.committed, now, bytes));
+        colour = if is_reserved { Colour::Green } else { Colour::Yellow };
     }
-    let Some((contract, meter)) = tree.class(slot) else { return Colour::Yellow };
-    let (colour, count) = if !within {
-        (Colour::Red, &mut meter.red_bytes)
-    } else if meter.committed.take(&contract.committed, now, bytes) {
-        (Colour::Green, &mut meter.green_bytes)
-    } else {
-        (Colour::Yellow, &mut meter.yellow_bytes)
+    let Some((_, meter)) = tree.class(slot) else { return colour };
+    let count = match colour {
+        Colour::Green => &mut meter.green_bytes,
+        Colour::Yellow => &mut meter.yellow_bytes,
+        Colour::Red => &mut meter.red_bytes,
     };
     count.add(u64::from(bytes));
+    meter.header_bytes.add(u64::from(headers));
     colour
+}
+
+/// Takes `wire_bytes` from a class's green lane, and from that of the class that it is a copy of.
+#[inline(always)]
+pub fn take_lane(tree: &mut impl Tree, slot: Slot, now: Nanos, wire_bytes: u32) -> bool {
+    let Some((contract, meter)) = tree.class(slot) else { return false };
+    let owner = contract.owner;
+    meter.lane.take(&contract.lane, now, wire_bytes)
+        && (owner == slot
+            || tree
+                .class(owner)
+                .is_some_and(|(contract, meter)| meter.lane.take(&contract.lane, now, wire_bytes)))
 }
 
 #[inline(always)]
@@ -163,7 +204,7 @@ fn all_limits(
     holds: impl Fn(&Pace, &mut Bucket) -> bool,
 ) -> bool {
     let mut slot = first;
-    for _ in 0..MAX_DEPTH {
+    for _ in 0..=MAX_DEPTH {
         let Some((contract, meter)) = tree.class(slot) else { break };
         if !holds(&contract.peak, &mut meter.peak) {
             return false;
@@ -194,7 +235,7 @@ mod tests {
     /// Offers 1 MB/s for 10 s, and gives kB/s by colour.
     fn offer(mut tree: Vec<(Contract, Meter)>) -> [u64; 3] {
         for tick in 0..100_000 {
-            mark(&mut tree, 0, SECOND + tick * MILLISECOND / 10, 100);
+            mark(&mut tree, 0, SECOND + tick * MILLISECOND / 10, 100, 0);
         }
         let meter = tree[0].1;
         [meter.green_bytes, meter.yellow_bytes, meter.red_bytes].map(|n| (n.get() + 5000) / 10_000)

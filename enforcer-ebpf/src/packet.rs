@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 pub const ETHERNET_HEADER: u32 = 14;
-const ETHERTYPE_IPV4: u16 = 0x0800;
+pub const ETHERTYPE_IPV4: u16 = 0x0800;
 const ETHERTYPE_IPV6: u16 = 0x86dd;
 const ETHERTYPE_ARP: u16 = 0x0806;
 const ETHERTYPE_SLOW: u16 = 0x8809; // LACP
@@ -50,6 +50,11 @@ impl Seq {
     }
 
     #[inline(always)]
+    pub fn or_later(self, other: Self) -> Self {
+        if self.before(other) { other } else { self }
+    }
+
+    #[inline(always)]
     pub fn before(self, other: Self) -> bool {
         (self.since(other) as i32) < 0
     }
@@ -67,7 +72,11 @@ pub struct Segment {
     pub destination_port: u16,
     pub seq: Seq,
     pub ack: Seq,
-    pub flags: u32,
+    pub flags: u16,
+    /// As sent, without its scale.
+    pub window: u16,
+    /// Where the TCP header starts in the packet.
+    pub header: u32,
     /// Where the payload starts in the packet.
     pub offset: u32,
     /// Payload bytes.
@@ -75,14 +84,19 @@ pub struct Segment {
 }
 
 impl Segment {
-    pub const FIN: u32 = 0x01;
-    pub const SYN: u32 = 0x02;
-    pub const RST: u32 = 0x04;
-    pub const ACK: u32 = 0x10;
+    pub const FIN: u16 = 0x01;
+    pub const SYN: u16 = 0x02;
+    pub const RST: u16 = 0x04;
+    pub const ACK: u16 = 0x10;
 
     #[inline(always)]
-    pub fn has(&self, any_of: u32) -> bool {
+    pub fn has(&self, any_of: u16) -> bool {
         self.flags & any_of != 0
+    }
+
+    #[inline(always)]
+    pub fn covers(&self, seq: Seq) -> bool {
+        seq.since(self.seq) < self.len
     }
 
     #[inline(always)]
@@ -180,10 +194,35 @@ fn tcp(bytes: &(impl Bytes + ?Sized), offset: u32, end: u32, segment: &mut Segme
     segment.destination_port = ports as u16;
     segment.seq = Seq(u32::from_be(words[1]));
     segment.ack = Seq(u32::from_be(words[2]));
-    segment.flags = control >> 16 & 0xff;
+    (segment.flags, segment.window) = ((control >> 16 & 0xff) as u16, control as u16);
+    segment.header = offset;
     segment.offset = offset + header;
     segment.len = end - segment.offset;
     Kind::Tcp
+}
+
+/// The window scale that a SYN offers (RFC 7323), if any.
+#[inline(always)]
+pub fn window_scale(bytes: &(impl Bytes + ?Sized), segment: &Segment) -> Option<u8> {
+    const END: u8 = 0;
+    const NOP: u8 = 1;
+    const WINDOW_SCALE: u8 = 3;
+    /// No stack puts more before it.
+    const MAX_OPTIONS: usize = 10;
+    let mut at = segment.header + 20;
+    for _ in 0..MAX_OPTIONS {
+        let mut option = [0u8; 3];
+        if at + 3 > segment.offset || !bytes.load(at, &mut option) {
+            break;
+        }
+        match option {
+            [END, ..] => break,
+            [NOP, ..] => at += 1,
+            [WINDOW_SCALE, _, scale] => return Some(scale.min(14)),
+            [_, len, _] => at += u32::from(len),
+        }
+    }
+    None
 }
 
 #[cfg(test)]
@@ -222,6 +261,19 @@ mod tests {
         let packet = [&[0; 14][..], &ip, &[TCP, 0, 0, 0, 0, 0, 0, 0], &tcp_with(b"abc")].concat();
         let (kind, segment) = dissected(ETHERTYPE_IPV6, &packet);
         assert_eq!((kind, segment.offset, segment.len), (Kind::Tcp, 82, 3));
+    }
+
+    #[test]
+    fn a_window_scale_is_found_among_the_options() {
+        let scale = |options: [u8; 8]| {
+            let mut syn = tcp_with(&options);
+            syn[12] = 0x70;
+            let packet = ipv4(TCP, 0, &syn);
+            window_scale(&packet[..], &dissected(ETHERTYPE_IPV4, &packet).1)
+        };
+        assert_eq!(scale([2, 4, 3, 3, 1, 3, 3, 7]), Some(7));
+        assert_eq!(scale([2, 4, 5, 180, 0, 3, 3, 7]), None);
+        assert_eq!(scale([9, 0, 1, 1, 1, 3, 3, 7]), None);
     }
 
     #[test]

@@ -9,6 +9,14 @@ use anyhow::{Context, Result};
 
 pub const BPF_LINKER_VERSION: &str = "0.13.0";
 
+const RUSTFLAGS: [&str; 4] = [
+    "-Cdebuginfo=2",
+    "-Clink-arg=--btf",
+    "-Ctarget-cpu=v3",
+    // Otherwise every zeroed variable is a call to a loop over its bytes.
+    "-Clink-arg=--disable-expand-memcpy-in-order",
+];
+
 /// Holds all that `cargo xtask setup` fetches, for every checkout of this user's.
 pub fn cache() -> Result<PathBuf> {
     let base = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
@@ -45,7 +53,7 @@ pub fn cargo_for_bpf(subcommand: &str) -> Result<Command> {
         // Lets the stable compiler build `core` for a target that rustup does not ship.
         .env("RUSTC_BOOTSTRAP", "1")
         // Version 3 of the instruction set has the atomics that return a value.
-        .env("CARGO_ENCODED_RUSTFLAGS", "-Cdebuginfo=2\x1f-Clink-arg=--btf\x1f-Ctarget-cpu=v3")
+        .env("CARGO_ENCODED_RUSTFLAGS", RUSTFLAGS.join("\x1f"))
         .env("PATH", env::join_paths(path)?)
         .env_remove("RUSTC_WORKSPACE_WRAPPER");
     Ok(cargo)

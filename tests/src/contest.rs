@@ -25,6 +25,7 @@ pub const LIMIT: f64 = 10.0 * MB;
 pub const LIGHT_RATE: f64 = 2.0 * MB;
 pub const HEAVY_RATE: f64 = 18.0 * MB;
 const FLOODERS: u32 = 8;
+const MAX_FLOODERS: u32 = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Guard {
@@ -119,7 +120,7 @@ impl Arena {
         let [pay_name, etl_name] =
             ["pay", "etl"].map(|tenant| format!("{tenant}-{}", self.rounds.get()));
         self.pay.create_topic(&pay_name, FLOODERS, true)?;
-        self.etl.create_topic(&etl_name, FLOODERS, false)?;
+        self.etl.create_topic(&etl_name, MAX_FLOODERS, false)?;
         let enforcer = match guard {
             Guard::None => None,
             Guard::Quotas => self.etl.set_quota(&etl_name, quota).map(|()| None)?,
@@ -196,13 +197,24 @@ impl Arena {
     pub fn weight(&self, guard: Guard, direction: Direction) -> Result<[f64; 2]> {
         let round = self.round(guard, ", weight: 3", "", QUOTA)?;
         let (mut etl, mut pay) =
-            (round.flood(direction)?, round.flood_of(&self.pay, &round.pay, direction)?);
+            (round.flood(direction)?, round.flood_of(&self.pay, &round.pay, direction, FLOODERS)?);
         let span = self.measure();
         match direction {
             Direction::Produce => round.finish(&mut pay, [&mut etl])?,
             Direction::Fetch => round.end([&mut pay, &mut etl])?,
         }
         Ok([etl.samples.mean(&span), pay.samples.mean(&span) - RESERVATION])
+    }
+
+    /// With no classes: the rates of pay on one connection, and of etl on 32.
+    pub fn applications(&self, direction: Direction) -> Result<[f64; 2]> {
+        let mut round = self.round(Guard::None, "", "", QUOTA)?;
+        round.enforcer = Some(Enforcer::start(&self.lab, "[]")?);
+        let mut etl = round.flood_of(&self.etl, &round.etl, direction, MAX_FLOODERS)?;
+        let mut pay = round.flood_of(&self.pay, &round.pay, direction, 1)?;
+        let span = self.measure();
+        round.end([&mut pay, &mut etl])?;
+        Ok([pay.samples.mean(&span), etl.samples.mean(&span)])
     }
 
     /// A short flood beside pay, into a topic that keeps everything so that all can be read back.
@@ -286,11 +298,17 @@ impl<'a> Round<'a> {
 
     /// Starts etl's flood, and waits for its first bytes.
     pub fn flood(&self, direction: Direction) -> Result<Job<'a>> {
-        self.flood_of(&self.arena.etl, &self.etl, direction)
+        self.flood_of(&self.arena.etl, &self.etl, direction, FLOODERS)
     }
 
-    fn flood_of(&self, jvm: &'a Jvm, tenant: &str, direction: Direction) -> Result<Job<'a>> {
-        let mut work = self.work(tenant, FLOODERS);
+    fn flood_of(
+        &self,
+        jvm: &'a Jvm,
+        tenant: &str,
+        direction: Direction,
+        clients: u32,
+    ) -> Result<Job<'a>> {
+        let mut work = self.work(tenant, clients);
         if direction == Direction::Fetch {
             (work.topic, work.kind) =
                 (format!("{}-backlog", &tenant[..3]), Kind::Consume(tenant.into()));

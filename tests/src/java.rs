@@ -64,6 +64,10 @@ pub enum Kind {
     Bulk(Option<u32>),
     /// The same, with 1 KiB records and the default settings.
     Plain(Option<u32>),
+    /// The same for ever, to partitions of the client's choice.
+    Spread,
+    /// This many 1 KiB records, each after the one before is acknowledged.
+    OneByOne(u32),
     /// Reads the topic from its start, in groups whose names begin with this.
     Consume(String),
 }
@@ -144,6 +148,10 @@ impl Jvm {
                 )
             }
             Kind::Plain(records) => ("produce", json!({ "size": 1024, "records": records })),
+            Kind::Spread => ("produce", json!({ "size": 1024, "spread": true })),
+            Kind::OneByOne(records) => {
+                ("produce", json!({ "size": 1024, "records": records, "oneByOne": true }))
+            }
             Kind::Consume(group) => ("consume", json!({ "group": group })),
         };
         (command["topic"], command["clients"]) = (work.topic.as_str().into(), work.clients.into());
@@ -170,6 +178,9 @@ struct State {
     started: u64,
     samples: Vec<(u64, u32, u64, i64)>,
     errors: Vec<String>,
+    failures: u64,
+    rebalances: u64,
+    throttle: u64,
     retries: u64,
     disconnects: u64,
     received: u64,
@@ -202,6 +213,19 @@ impl Job<'_> {
     /// Bytes that the clients say they have read from their sockets, as of the last update.
     pub fn received(&self) -> u64 {
         self.state.received
+    }
+
+    pub fn failures(&self) -> u64 {
+        self.state.failures
+    }
+
+    pub fn rebalances(&self) -> u64 {
+        self.state.rebalances
+    }
+
+    /// The producers' `produce-throttle-time-avg`.
+    pub fn throttle_millis(&self) -> u64 {
+        self.state.throttle
     }
 
     pub fn wait_for_traffic(&mut self) -> Result<()> {

@@ -90,6 +90,12 @@ impl Lab {
         Ok(())
     }
 
+    /// Gives the clients another address, 10.77.1.HOST.
+    pub fn source(&self, host: u8) -> Result<IpAddr> {
+        self.clients.run(&format!("ip address replace 10.77.1.{host}/24 dev eth0"))?;
+        Ok([10, 77, 1, host].into())
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         Path::new(SCRATCH).join(name)
     }

@@ -1,9 +1,12 @@
 //! Clients, a router and a broker, each in a network namespace with no route out.
 
 pub mod broker;
+pub mod clients;
 pub mod clock;
 pub mod contest;
+pub mod delay;
 pub mod enforcer;
+pub mod isolation;
 pub mod java;
 pub mod lab;
 pub mod libraries;
@@ -11,7 +14,9 @@ pub mod namespace;
 pub mod pki;
 pub mod process;
 pub mod samples;
+pub mod slow;
 pub mod streams;
+pub mod trees;
 pub mod wire;
 
 pub const MB: f64 = 1e6;

@@ -1,37 +1,17 @@
 //! How much of each client library's traffic lands in the right class.
 
 use std::fmt;
-use std::net::SocketAddr;
-use std::process::Stdio;
 
 use anyhow::{Result, ensure};
 use enforcer_user::model::{Direction, Snapshot};
 
-use crate::broker::{Broker, PASSWORD, PORT_SASL, Setup};
+use crate::MB;
+use crate::broker::{Broker, Setup};
+use crate::clients::{Client, Library, Task};
 use crate::clock::{now, pass, wait_for};
 use crate::enforcer::Enforcer;
-use crate::java::{self, Job, Jvm, Kind, Work};
-use crate::lab::{BROKER_V4, Lab, Link};
-use crate::process::Process;
-use crate::{MB, setting};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Library {
-    Java,
-    Librdkafka,
-    FranzGo,
-    Sarama,
-    KafkaJs,
-}
-
-impl Library {
-    pub const ALL: [Self; 5] =
-        [Self::Java, Self::Librdkafka, Self::FranzGo, Self::Sarama, Self::KafkaJs];
-
-    fn name(self) -> &'static str {
-        ["Java", "librdkafka", "franz-go", "sarama", "kafkajs"][self as usize]
-    }
-}
+use crate::java::{self, Jvm, Kind, Work};
+use crate::lab::{Lab, Link};
 
 /// Nested, so that one run shows all three keys: bytes reach `user` only through the others.
 const CLASSES: &str = "
@@ -90,11 +70,6 @@ pub struct Table {
     lab: Lab,
 }
 
-enum Client<'a> {
-    Java(Job<'a>),
-    Other(Process),
-}
-
 impl Table {
     pub fn new(setup: Setup) -> Result<Self> {
         let lab = Lab::new(Link::default())?;
@@ -109,39 +84,6 @@ impl Table {
         );
         jvm.run(&fill)?.wait_until_done()?;
         Ok(Self { jvm, _broker: broker, lab })
-    }
-
-    fn start(&self, library: Library, direction: Direction) -> Result<Client<'_>> {
-        let (topic, group) = (format!("etl-{direction}"), format!("etl-{}", library.name()));
-        let bootstrap = SocketAddr::from((BROKER_V4, PORT_SASL));
-        let [program, first] = match library {
-            Library::Java => {
-                let kind = if direction == Direction::Produce {
-                    Kind::Plain(None)
-                } else {
-                    Kind::Consume(group)
-                };
-                // An id that does not give the group away, as the default one would.
-                let work = Work::new("java", &topic, 1, kind).logged_in("etl");
-                return Ok(Client::Java(self.jvm.run(&work)?));
-            }
-            Library::Librdkafka => [
-                setting("LAB_PYTHON")?,
-                concat!(env!("CARGO_MANIFEST_DIR"), "/clients/python/client.py").into(),
-            ],
-            Library::FranzGo | Library::Sarama => {
-                [setting("LAB_GO_CLIENT")?, library.name().into()]
-            }
-            Library::KafkaJs => ["node".into(), setting("LAB_NODE_CLIENT")?],
-        };
-        let mut command = self.lab.clients.command(program);
-        command
-            .args([first, direction.to_string(), bootstrap.to_string(), topic, group])
-            .args(["etl", PASSWORD]);
-        Ok(Client::Other(Process::spawn(
-            command.stdout(Stdio::null()),
-            self.lab.path("client.log"),
-        )?))
     }
 
     /// Runs one client, with an enforcer that was there before it and then with a new one.
@@ -167,13 +109,18 @@ impl Table {
         };
 
         let enforcer = Enforcer::start(&self.lab, CLASSES)?;
-        let mut client = self.start(library, direction)?;
+        let (topic, group) = (&format!("etl-{direction}"), &format!("etl-{}", library.name()));
+        let mut client = Client::start(
+            &self.lab,
+            &self.jvm,
+            &Task { library, direction, topic, group, tls: false },
+        )?;
         pass(1.0);
         let first = enforcer.status()?;
         let enough = bytes(&first, &["topic", "default"], direction) + 100.0 * MB;
         wait_for("the client's traffic", 40.0, || {
             pass(0.2);
-            client.ensure_healthy()?;
+            ensure_healthy(&mut client)?;
             Ok(bytes(&enforcer.status()?, &["topic", "default"], direction) > enough)
         })?;
         let before = fractions(&first, &first, &enforcer.status()?, true)?;
@@ -192,26 +139,18 @@ impl Table {
             busiest.met_mid_stream && busiest.user.is_none(),
             "a user cannot be known mid-stream: {busiest:?}"
         );
-        client.ensure_healthy()?;
-        if let Client::Java(job) = client {
-            job.stop()?;
-        }
+        ensure_healthy(&mut client)?;
+        client.stop()?;
         enforcer.stop()?;
         Ok(Row { library, direction, before, after })
     }
 }
 
-impl Client<'_> {
-    fn ensure_healthy(&mut self) -> Result<()> {
-        match self {
-            Self::Other(process) => process.ensure_running(),
-            Self::Java(job) => {
-                job.update()?;
-                ensure!(job.faults().is_empty(), "{:?}", job.faults());
-                Ok(())
-            }
-        }
-    }
+fn ensure_healthy(client: &mut Client) -> Result<()> {
+    let errors = client.counts()?.errors;
+    let faults = if let Client::Java(job) = client { job.faults() } else { Vec::new() };
+    ensure!(errors == 0 && faults.is_empty(), "{errors} errors {faults:?}");
+    Ok(())
 }
 
 fn bytes(status: &Snapshot, paths: &[&str], direction: Direction) -> f64 {

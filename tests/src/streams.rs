@@ -1,17 +1,26 @@
 //! Plain TCP streams through the lab: cheap load that is not Kafka, with every byte checked.
 
-use std::io::{Read, Write};
-use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::io::{ErrorKind, Read, Write};
+use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::Result;
-use enforcer_user::model::Direction;
-use socket2::{Domain, Socket, Type};
+use enforcer_user::model::{Direction, Rate};
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll, Token, Waker};
+use socket2::{Domain, SockRef, Socket, Type};
 
 use crate::clock::{Seconds, now, pass};
 use crate::lab::Lab;
+
+/// A paced sender writes this much at a time. What it could not deliver for this long, it gives
+/// up, since a backlog would be further demand.
+const CHUNK: usize = 8192;
+const CATCH_UP: Duration = Duration::from_millis(60);
 
 /// A prime, so that a misplaced segment cannot land on its own pattern.
 const PERIOD: usize = 65_521;
@@ -40,19 +49,28 @@ pub fn connect(
     Ok((client.into(), listener.accept()?.0))
 }
 
-/// Connections that send flat out until this is dropped.
+/// Connections that send until this is dropped, which resets them. One thread serves them all.
 pub struct Streams {
-    sockets: Vec<TcpStream>,
-    progress: Arc<Progress>,
+    shared: Arc<Shared>,
+    waker: Waker,
+    thread: Option<JoinHandle<()>>,
 }
 
-#[derive(Default)]
-struct Progress {
-    received: AtomicU64,
-    broken: AtomicBool,
+struct Shared {
+    /// By connection.
+    received: Vec<AtomicU64>,
+    demand: AtomicU64,
+    ended: AtomicBool,
+}
+
+struct Stream {
+    sender: TcpStream,
+    receiver: TcpStream,
+    sent: usize,
 }
 
 impl Streams {
+    /// Flat out.
     pub fn start(
         lab: &Lab,
         source: Option<IpAddr>,
@@ -60,54 +78,150 @@ impl Streams {
         direction: Direction,
         count: usize,
     ) -> Result<Self> {
-        let mut streams = Self { sockets: Vec::new(), progress: Arc::default() };
-        for _ in 0..count {
-            let (client, broker) = connect(lab, source, to)?;
-            // As much as a Kafka broker and its Java clients ask for.
-            for socket in [&client, &broker] {
-                socket2::SockRef::from(socket).set_send_buffer_size(128 << 10)?;
-                streams.sockets.push(socket.try_clone()?);
-            }
-            let (mut sender, receiver) =
-                if direction == Direction::Produce { (client, broker) } else { (broker, client) };
-            let progress = streams.progress.clone();
-            std::thread::spawn(move || while sender.write_all(&PATTERN[..PERIOD]).is_ok() {});
-            std::thread::spawn(move || receive(receiver, &progress));
-        }
-        Ok(streams)
+        Self::open(lab, source, to, direction, count)
+            .inspect(|streams| streams.want(Rate::UNLIMITED))
     }
 
-    /// Panics if a stream has ended or a byte was wrong.
+    /// Silent, until [`Streams::want`].
+    pub fn open(
+        lab: &Lab,
+        source: Option<IpAddr>,
+        to: SocketAddr,
+        direction: Direction,
+        count: usize,
+    ) -> Result<Self> {
+        let (poll, mut streams) = (Poll::new()?, Vec::new());
+        for index in 0..count {
+            let (client, broker) = connect(lab, source, to)?;
+            let (sender, receiver) =
+                if direction == Direction::Produce { (client, broker) } else { (broker, client) };
+            for (socket, interest) in
+                [(&sender, Interest::WRITABLE), (&receiver, Interest::READABLE)]
+            {
+                // Left to the kernel's tuning, buffers grow to megabytes, as librdkafka's do.
+                SockRef::from(socket).set_tcp_notsent_lowat(128 << 10)?;
+                SockRef::from(socket).set_linger(Some(Duration::ZERO))?;
+                socket.set_nonblocking(true)?;
+                socket.set_nodelay(true)?;
+                poll.registry().register(
+                    &mut SourceFd(&socket.as_raw_fd()),
+                    Token(index),
+                    interest,
+                )?;
+            }
+            let mut stream = Stream { sender, receiver, sent: 0 };
+            // As a Kafka client's first request does, this gets the connection classed.
+            stream.send(1)?;
+            streams.push(stream);
+        }
+        let received = streams.iter().map(|_| AtomicU64::new(0)).collect();
+        let shared = Arc::new(Shared { received, demand: 0.into(), ended: false.into() });
+        let (waker, theirs) = (Waker::new(poll.registry(), Token(count))?, shared.clone());
+        let thread = std::thread::spawn(move || {
+            let _ = serve(poll, streams, &theirs);
+            theirs.ended.store(true, Relaxed);
+        });
+        Ok(Self { shared, waker, thread: Some(thread) })
+    }
+
+    /// Sets what all connections together try to send.
+    pub fn want(&self, demand: Rate) {
+        self.shared.demand.store(demand.0, Relaxed);
+        self.waker.wake().expect("an event file takes a write");
+    }
+
+    /// By connection. Panics if a stream has ended or a byte was wrong.
+    pub fn received_by_each(&self) -> Vec<u64> {
+        assert!(!self.shared.ended.load(Relaxed), "a stream was cut or corrupted");
+        self.shared.received.iter().map(|bytes| bytes.load(Relaxed)).collect()
+    }
+
     pub fn received(&self) -> u64 {
-        assert!(!self.progress.broken.load(Relaxed), "a stream was cut or corrupted");
-        self.progress.received.load(Relaxed)
+        self.received_by_each().iter().sum()
     }
 }
 
 impl Drop for Streams {
     fn drop(&mut self) {
-        for socket in &self.sockets {
-            let _ = socket2::SockRef::from(socket).set_linger(Some(Duration::ZERO));
-            let _ = socket.shutdown(Shutdown::Both);
-        }
+        self.shared.ended.store(true, Relaxed);
+        self.want(Rate::ZERO);
+        self.thread.take().map(JoinHandle::join);
     }
 }
 
-fn receive(mut socket: TcpStream, progress: &Progress) {
-    let (mut buffer, mut at) = (vec![0; PERIOD], 0);
-    while let Ok(len @ 1..) = socket.read(&mut buffer)
-        && buffer[..len] == PATTERN[at..at + len]
-    {
-        at = (at + len) % PERIOD;
-        progress.received.fetch_add(len as u64, Relaxed);
+impl Stream {
+    /// None if there was no room.
+    fn send(&mut self, bytes: usize) -> Result<Option<usize>> {
+        let written = unless_blocked(self.sender.write(&PATTERN[self.sent..][..bytes]))?;
+        self.sent = (self.sent + written.unwrap_or(0)) % PERIOD;
+        Ok(written)
     }
-    progress.broken.store(true, Relaxed);
+
+    fn receive(&mut self, buffer: &mut [u8], received: &AtomicU64) -> Result<()> {
+        while let Some(len) = unless_blocked(self.receiver.read(buffer))? {
+            let at = (received.fetch_add(len as u64, Relaxed) % PERIOD as u64) as usize;
+            anyhow::ensure!(len > 0 && buffer[..len] == PATTERN[at..at + len]);
+        }
+        Ok(())
+    }
+}
+
+fn unless_blocked(result: std::io::Result<usize>) -> std::io::Result<Option<usize>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+fn serve(mut poll: Poll, mut streams: Vec<Stream>, shared: &Shared) -> Result<()> {
+    let (mut events, mut buffer) = (Events::with_capacity(256), vec![0; PERIOD]);
+    // Those that may have room, in turn.
+    let mut writable = std::collections::VecDeque::new();
+    let (mut due, mut all_sent, mut timeout) = (0.0, streams.len() as u64, None);
+    while !shared.ended.load(Relaxed) {
+        poll.poll(&mut events, timeout)?;
+        for event in events.iter().filter(|event| event.token().0 < shared.received.len()) {
+            let index = event.token().0;
+            if event.is_readable() {
+                streams[index].receive(&mut buffer, &shared.received[index])?;
+            } else if !writable.contains(&index) {
+                writable.push_back(index);
+            }
+        }
+        let demand = Rate(shared.demand.load(Relaxed));
+        let (bytes, start) = (if demand == Rate::UNLIMITED { PERIOD } else { CHUNK }, now());
+        due = if demand == Rate::ZERO || due == 0.0 { start } else { f64::max(due, start - 0.02) };
+        let received: u64 = shared.received.iter().map(|bytes| bytes.load(Relaxed)).sum();
+        let most_sent =
+            received.saturating_add(demand.during(CATCH_UP).0).saturating_add(CHUNK as u64);
+        for _ in 0..writable.len() {
+            let may_send = demand > Rate::ZERO && due <= start && all_sent < most_sent;
+            let Some(index) = writable.pop_front_if(|_| may_send) else { break };
+            if let Some(sent) = streams[index].send(bytes)? {
+                (due, all_sent) = (due + sent as f64 / demand.0 as f64, all_sent + sent as u64);
+                writable.push_back(index);
+            }
+        }
+        let may_send = demand > Rate::ZERO && !writable.is_empty() && all_sent < most_sent;
+        timeout = may_send.then(|| Duration::from_secs_f64((due - now()).max(0.0)));
+    }
+    Ok(())
 }
 
 /// Each one's bytes a second over the next `seconds`.
-pub fn rates<const N: usize>(streams: [&Streams; N], seconds: Seconds) -> [f64; N] {
-    let (start, before) = (now(), streams.map(Streams::received));
+pub fn rates_of(streams: &[&Streams], seconds: Seconds) -> Vec<f64> {
+    let received = || (now(), Vec::from_iter(streams.iter().map(|one| one.received())));
+    let (start, before) = received();
     pass(seconds);
-    let (after, elapsed) = (streams.map(Streams::received), now() - start);
-    std::array::from_fn(|index| (after[index] - before[index]) as f64 / elapsed)
+    let (end, after) = received();
+    after
+        .iter()
+        .zip(before)
+        .map(|(after, before)| (after - before) as f64 / (end - start))
+        .collect()
+}
+
+pub fn rates<const N: usize>(streams: [&Streams; N], seconds: Seconds) -> [f64; N] {
+    let rates = rates_of(&streams, seconds);
+    std::array::from_fn(|index| rates[index])
 }

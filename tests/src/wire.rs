@@ -6,7 +6,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bytes::Bytes;
-use kafka_protocol::messages::{RequestHeader, ResponseHeader};
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use kafka_protocol::messages::{
+    ProduceRequest, ProduceResponse, RequestHeader, ResponseHeader, TopicName,
+};
+use kafka_protocol::records::{
+    Compression, Record, RecordBatchEncoder, RecordEncodeOptions, TimestampType,
+};
+
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 
 use crate::lab::{BROKER_V4, Lab};
@@ -50,6 +57,59 @@ pub fn response<R: Encodable + HeaderVersion>(
     Ok(frame(&body))
 }
 
+fn batch(value: &[u8]) -> Bytes {
+    let record = Record {
+        transactional: false,
+        control: false,
+        delete_horizon: false,
+        partition_leader_epoch: -1,
+        producer_id: -1,
+        producer_epoch: -1,
+        timestamp_type: TimestampType::Creation,
+        offset: 0,
+        sequence: -1,
+        timestamp: std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64,
+        key: None,
+        value: Some(value.to_vec().into()),
+        headers: Default::default(),
+    };
+    let mut bytes = bytes::BytesMut::new();
+    RecordBatchEncoder::encode(
+        &mut bytes,
+        [&record],
+        &RecordEncodeOptions { version: 2, compression: Compression::None },
+    )
+    .unwrap();
+    bytes.freeze()
+}
+
+/// One record for the first partition of each topic.
+pub fn produce(topics: &[(&str, &[u8])]) -> ProduceRequest {
+    let topic = |(name, value): &(&str, &[u8])| {
+        let partition = PartitionProduceData::default().with_records(Some(batch(value)));
+        TopicProduceData::default()
+            .with_name(TopicName(text(name)))
+            .with_partition_data(vec![partition])
+    };
+    ProduceRequest::default()
+        .with_acks(1)
+        .with_timeout_ms(30_000)
+        .with_topic_data(topics.iter().map(topic).collect())
+}
+
+pub fn is_accepted(response: &ProduceResponse) -> bool {
+    response.responses.iter().all(|topic| topic.partition_responses[0].error_code == 0)
+}
+
+/// Without its size.
+pub fn read_frame(socket: &mut TcpStream) -> Result<Bytes> {
+    let mut size = [0; 4];
+    socket.read_exact(&mut size)?;
+    let mut body = vec![0; u32::from_be_bytes(size) as usize];
+    socket.read_exact(&mut body)?;
+    Ok(body.into())
+}
+
 pub struct RawClient {
     pub socket: TcpStream,
     pub client_id: String,
@@ -67,11 +127,7 @@ impl RawClient {
     /// Sends a frame, and gives the body of the one that answers it.
     pub fn exchange(&mut self, frame: &[u8]) -> Result<Bytes> {
         self.socket.write_all(frame)?;
-        let mut size = [0; 4];
-        self.socket.read_exact(&mut size)?;
-        let mut body = vec![0; u32::from_be_bytes(size) as usize];
-        self.socket.read_exact(&mut body)?;
-        Ok(body.into())
+        read_frame(&mut self.socket)
     }
 
     pub fn ask<R: Request>(&mut self, version: i16, body: &R) -> Result<R::Response> {

@@ -22,6 +22,8 @@ const FRAMES_TO_CONFIRM: u32 = 3;
 const FRAMES_AFTER_DOUBT: u32 = 1000;
 
 const PRODUCE_KEY: u32 = 0;
+const FETCH_KEY: u32 = 1;
+const SHARE_FETCH_KEY: u32 = 78;
 
 /// Parses one packet: of requests if `INCOMING`, else of responses.
 pub struct Reader<'a, H, const INCOMING: bool> {
@@ -85,23 +87,18 @@ impl<'a, H: Host, const INCOMING: bool> Reader<'a, H, INCOMING> {
         }
     }
 
-    #[inline(always)]
-    fn covers(&self, seq: Seq) -> bool {
-        seq.since(self.segment.seq) < self.segment.len
-    }
-
     /// Moves the stream to where this packet can be read. False if it has nothing to read.
     #[inline(always)]
     fn find_place(&mut self) -> bool {
         if INCOMING {
             if self.talk.is_tls != 0 {
-                return self.covers(self.talk.requests.want);
+                return self.segment.covers(self.talk.requests.want);
             }
             self.check_guess();
         }
         let (start, end) = (self.segment.seq, self.segment.end());
         let Stream { footing, want, frame_end, resume_at, may_resume, .. } = *self.stream();
-        if footing != Footing::SURE && may_resume != 0 && self.covers(resume_at) {
+        if footing != Footing::SURE && may_resume != 0 && self.segment.covers(resume_at) {
             let stream = self.stream();
             stream.may_resume = 0;
             stream.start_at(resume_at, Footing::SURE);
@@ -115,7 +112,7 @@ impl<'a, H: Host, const INCOMING: bool> Reader<'a, H, INCOMING> {
             if !frame_end.before(end) && want.before(frame_end) {
                 return false;
             }
-            if self.covers(frame_end) {
+            if self.segment.covers(frame_end) {
                 self.abandon_frame();
                 return true;
             }
@@ -156,9 +153,10 @@ impl<'a, H: Host, const INCOMING: bool> Reader<'a, H, INCOMING> {
         if self.stream().footing == Footing::SURE {
             self.host.trouble(Trouble::LostBoundary);
         }
-        self.talk.unbroken = 0;
+        (self.talk.unbroken, self.talk.proven) = (0, 0);
         let guessed_at = self.stream().guessed_at;
-        let is_fresh_guess = self.stream().footing != Footing::SURE && self.covers(guessed_at);
+        let is_fresh_guess =
+            self.stream().footing != Footing::SURE && self.segment.covers(guessed_at);
         let stream = self.stream();
         if is_fresh_guess {
             // The real header may overlap the false one.
@@ -209,7 +207,7 @@ impl<'a, H: Host, const INCOMING: bool> Reader<'a, H, INCOMING> {
         let stream = self.stream();
         stream.frame_bytes = header.size + 4;
         stream.frame_end = stream.want.plus(stream.frame_bytes.wrapping_sub(Self::HEADER_BYTES));
-        stream.topic = Topic::default();
+        (stream.topic, stream.is_recognised) = (Topic::default(), 0);
         (stream.group, stream.partition, stream.position) = (0, -1, -1);
         stream.turns = stream.turns.wrapping_add(1);
         if stream.footing != Footing::SURE {
@@ -237,6 +235,14 @@ impl<'a, H: Host, const INCOMING: bool> Reader<'a, H, INCOMING> {
         }
         self.talk.requests.answer =
             if header.key == PRODUCE_KEY { Answer::UNREAD } else { Answer::DUE };
+        self.talk.requests.is_small_talk =
+            u32::from(!matches!(header.key, PRODUCE_KEY | FETCH_KEY | SHARE_FETCH_KEY));
+        self.talk.asked_at = self.segment.ack;
+        // Nothing makes a client change its correlation id.
+        let earlier = self.pending(header.correlation);
+        if earlier.correlation == header.correlation {
+            earlier.response = 0;
+        }
         let entry = program::entry(header.key, header.version);
         if entry.request == 0 {
             if program::entry(header.key, 0).request != 0 && self.stream().footing == Footing::SURE
@@ -252,8 +258,33 @@ impl<'a, H: Host, const INCOMING: bool> Reader<'a, H, INCOMING> {
         entry.request
     }
 
+    /// Settles both boundaries by a clean exchange: the response starts where the client's request
+    /// said that the stream stood, repeats its correlation id, and acknowledges exactly its end.
+    ///
+    /// Records can imitate headers and foresee ids, but they do not choose when TCP falls silent.
+    /// A client that stages all this gets nothing changed but its own stream.
+    #[inline(always)]
+    fn prove(&mut self, header: Header) {
+        let Conversation { requests, responses, proven, asked_at, .. } = self.talk;
+        if *proven == 0
+            && requests.footing != Footing::HUNTING
+            && requests.correlation == header.correlation
+            && requests.frame_end == self.segment.ack
+            && *asked_at == self.segment.seq
+            && asked_at.plus(responses.frame_bytes) == responses.frame_end
+        {
+            *proven = 1;
+        }
+    }
+
     #[inline(always)]
     fn begin_response(&mut self, header: Header, turn: u32) -> u16 {
+        self.prove(header);
+        let Conversation { requests, responses, unbroken, .. } = self.talk;
+        let answers_latest = header.correlation == requests.correlation
+            && (*unbroken == 0 || requests.turns == turn);
+        responses.is_small_talk = if answers_latest { requests.is_small_talk } else { 0 };
+
         let request = *self.pending(header.correlation);
         if request.response == 0 || request.correlation != header.correlation {
             return END;
@@ -263,7 +294,7 @@ impl<'a, H: Host, const INCOMING: bool> Reader<'a, H, INCOMING> {
         let exact = self.talk.unbroken != 0 && request.turn == turn;
         let stream = self.stream();
         stream.exactly_paired = u32::from(exact);
-        stream.footing = Footing::SURE;
+        (stream.footing, stream.is_recognised) = (Footing::SURE, 1);
         request.response as u16
     }
 }

@@ -3,6 +3,7 @@
 //! A new Kafka version is a change to a range here. Field names in comments are those of Kafka's
 //! own message definitions.
 
+use super::SpotKind;
 use crate::maps::Activity;
 
 #[derive(Clone, Copy)]
@@ -41,6 +42,10 @@ pub enum Field {
     /// JoinGroup's `ProtocolType`: the rest is read only if it is `consumer`.
     ConsumerProtocol,
     Records(Activity),
+    /// One of the fields that may be changed.
+    Spot(SpotKind),
+    /// Takes no bytes. The rest is read only if the connection is throttled.
+    IfThrottled,
     /// Takes no bytes, and reports the topic and group read so far.
     Report(Activity),
 }
@@ -104,7 +109,7 @@ const GROUP_PARTITIONS: Row = all(Values(&[all(Partition), GROUP]));
 const GROUP_ALONE: &[Row] = &[all(GROUP_ID), GROUP];
 
 pub const APIS: &[Api] = &[
-    api(0, 13, 9, PRODUCE),
+    Api { response: PRODUCE_RESPONSE, ..api(0, 13, 9, PRODUCE) },
     Api { response: FETCH_RESPONSE, ..api(1, 18, 12, FETCH) },
     Api { response: METADATA_RESPONSE, ..api(3, 13, 9, &[]) },
     api(8, 10, 8, OFFSET_COMMIT),
@@ -135,12 +140,28 @@ const PRODUCE: &[Row] = &[
     ])),
 ];
 
+const PRODUCE_RESPONSE: &[Row] = &[
+    all(IfThrottled),
+    all(Structs(&[
+        until(12, Text),      // Name
+        since(13, Fixed(16)), // TopicId
+        all(Structs(&[
+            all(Fixed(14)),                                 // Index, ErrorCode, BaseOffset
+            since(2, Fixed(8)),                             // LogAppendTimeMs
+            since(5, Fixed(8)),                             // LogStartOffset
+            since(8, Structs(&[all(Fixed(4)), all(Text)])), // RecordErrors
+            since(8, Text),                                 // ErrorMessage
+        ])),
+    ])),
+    since(1, Spot(SpotKind::PRODUCE_THROTTLE)),
+];
+
 const FETCH: &[Row] = &[
     until(14, Fixed(4)), // ReplicaId
     all(Fixed(8)),       // MaxWaitMs, MinBytes
-    since(3, Fixed(4)),  // MaxBytes
-    since(4, Fixed(1)),  // IsolationLevel
-    since(7, Fixed(8)),  // SessionId, SessionEpoch
+    since(3, Spot(SpotKind::MAX_BYTES)),
+    since(4, Fixed(1)), // IsolationLevel
+    since(7, Fixed(8)), // SessionId, SessionEpoch
     all(Structs(&[
         until(12, TOPIC_NAME),
         since(13, TopicId),
@@ -157,7 +178,7 @@ const FETCH: &[Row] = &[
 ];
 
 const FETCH_RESPONSE: &[Row] = &[
-    since(1, Fixed(4)), // ThrottleTimeMs
+    since(1, Spot(SpotKind::FETCH_THROTTLE)),
     since(7, Fixed(6)), // ErrorCode, SessionId
     all(Structs(&[
         until(12, TOPIC_NAME),
@@ -282,8 +303,9 @@ const SHARE_GROUP_HEARTBEAT: &[Row] = &[
 const SHARE_FETCH: &[Row] = &[
     all(GROUP_ID),
     GROUP,
-    all(Text),          // MemberId
-    all(Fixed(16)),     // ShareSessionEpoch, MaxWaitMs, MinBytes, MaxBytes
+    all(Text),      // MemberId
+    all(Fixed(12)), // ShareSessionEpoch, MaxWaitMs, MinBytes
+    all(Spot(SpotKind::MAX_BYTES)),
     since(1, Fixed(8)), // MaxRecords, BatchSize
     since(2, Fixed(2)), // ShareAcquireMode, IsRenewAck
     all(Structs(&[
@@ -298,7 +320,8 @@ const SHARE_FETCH: &[Row] = &[
 ];
 
 const SHARE_FETCH_RESPONSE: &[Row] = &[
-    all(Fixed(6)),      // ThrottleTimeMs, ErrorCode
+    all(Spot(SpotKind::FETCH_THROTTLE)),
+    all(Fixed(2)),      // ErrorCode
     all(Text),          // ErrorMessage
     since(1, Fixed(4)), // AcquisitionLockTimeoutMs
     all(Structs(&[

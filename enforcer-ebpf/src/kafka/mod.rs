@@ -14,7 +14,7 @@ mod state;
 mod step;
 
 pub use frames::Reader;
-pub use state::Conversation;
+pub use state::{Conversation, Spot, SpotKind};
 
 use crate::maps::{Amount, Name, NameHash, Sighting, Trouble};
 use crate::meter::Bucket;

@@ -87,6 +87,9 @@ pub enum Act {
     /// `arg` is the activity.
     Records,
     Report,
+    /// `arg` is its kind.
+    Spot,
+    EndUnlessThrottled,
 }
 
 #[derive(Clone, Copy)]
@@ -312,6 +315,8 @@ impl Compiler {
                 let named = matches!(before.act, Act::Name) && before.arg == Role::Topic as u8;
                 self.emit(Read::Uuid, Act::TopicId, named as u8);
             }
+            Field::Spot(kind) => _ = self.emit(Read::I32, Act::Spot, kind.0 as u8),
+            Field::IfThrottled => _ = self.emit(Read::Nothing, Act::EndUnlessThrottled, 0),
             Field::Acks => _ = self.emit(Read::I16, Act::Acks, 0),
             Field::Records(activity) => _ = self.emit(count, Act::Records, activity.0 as u8),
             Field::Report(activity) => _ = self.emit(Read::Nothing, Act::Report, activity.0 as u8),

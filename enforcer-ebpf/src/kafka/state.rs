@@ -8,10 +8,13 @@ use crate::arch::Shared;
 use crate::flow::Handshake;
 use crate::maps::{FlowEvent, FlowId, Identity, Name, NameHash, Topic};
 use crate::meter::Bucket;
-use crate::packet::Seq;
+use crate::packet::{Segment, Seq};
 
 /// Requests whose responses will be read. Clients keep one fetch in flight on a connection.
 pub(super) const PENDING: usize = 8;
+
+/// Kafka's default limit.
+pub(super) const MAX_REQUEST: u32 = 100 << 20;
 
 /// How far the place in the stream can be trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
@@ -38,6 +41,28 @@ impl Answer {
     pub const DUE: Self = Self(0);
     pub const NONE: Self = Self(1);
     pub const UNREAD: Self = Self(2);
+}
+
+/// Which of the fields that may be changed a [`Spot`] is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct SpotKind(pub u32);
+
+impl SpotKind {
+    pub const NONE: Self = Self(0);
+    pub const MAX_BYTES: Self = Self(1);
+    /// `throttle_time_ms`, in the answer to a Fetch and to a Produce.
+    pub const FETCH_THROTTLE: Self = Self(2);
+    pub const PRODUCE_THROTTLE: Self = Self(3);
+}
+
+/// A 32-bit field that lies whole in the latest segment, at a place that is beyond doubt.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Spot {
+    pub kind: SpotKind,
+    pub at: Seq,
+    pub value: u32,
 }
 
 /// One direction of a connection.
@@ -86,6 +111,12 @@ pub(super) struct Stream {
     pub may_resume: u32,
     /// Whether this response is certainly the answer to the request that it was paired with.
     pub exactly_paired: u32,
+    /// Whether the latest frame is of a kind that carries no records.
+    pub is_small_talk: u32,
+    /// Whether it is a request with records, or answers one that was read.
+    pub is_recognised: u32,
+    pub spot: Spot,
+    padding: u32,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -111,7 +142,14 @@ pub struct Conversation {
     pub(super) search_budget: Bucket,
     /// Every frame since the handshake has been counted.
     pub(super) unbroken: u32,
-    pub(super) is_tls: u32,
+    /// Both boundaries follow from the handshake, or from a clean exchange. See `prove`.
+    pub(super) proven: u32,
+    /// How much of the responses the client had when it sent the latest request.
+    pub(super) asked_at: Seq,
+    pub is_tls: u32,
+    /// Produce responses are read only while there may be something to write in them.
+    pub is_throttled: u32,
+    padding: u32,
     pub flow: FlowId,
     pub identity: Identity,
     /// Goes up when `identity` changes.
@@ -128,7 +166,7 @@ impl Conversation {
         let Some(handshake) = handshake else { return };
         self.requests.start_at(handshake.first_request, Footing::SURE);
         self.responses.start_at(handshake.first_response, Footing::SURE);
-        self.unbroken = 1;
+        (self.unbroken, self.proven) = (1, 1);
         self.flags = FlowEvent::FROM_START;
         if is_tls {
             const LARGEST_RECORD: u32 = 5 + (1 << 14);
@@ -137,10 +175,51 @@ impl Conversation {
         }
     }
 
+    #[inline(always)]
+    fn stream(&self, incoming: bool) -> &Stream {
+        if incoming { &self.requests } else { &self.responses }
+    }
+
     /// The size of the latest frame in one direction, or zero if it is not known.
     #[inline(always)]
     pub fn frame_bytes(&self, incoming: bool) -> u32 {
-        if incoming { self.requests.frame_bytes } else { self.responses.frame_bytes }
+        // Almost any bytes pass for a response's header.
+        if self.requests.footing == Footing::HUNTING {
+            0
+        } else {
+            self.stream(incoming).frame_bytes
+        }
+    }
+
+    /// Where the frame ends that all of `segment` lies in, if that is sure.
+    #[inline(always)]
+    fn frame_around(&self, segment: &Segment, incoming: bool) -> Option<Seq> {
+        let Stream { footing, frame_end, frame_bytes, .. } = *self.stream(incoming);
+        let left = frame_end.since(segment.seq);
+        (footing == Footing::SURE && segment.len <= left && left <= frame_bytes)
+            .then_some(frame_end)
+    }
+
+    /// The same, if the frame may have credit: it is surely Kafka's, and no larger than Kafka takes.
+    #[inline(always)]
+    pub fn creditable_frame(&self, segment: &Segment, incoming: bool) -> Option<Seq> {
+        let Stream { is_recognised, frame_bytes, .. } = *self.stream(incoming);
+        self.frame_around(segment, incoming)
+            .filter(|_| is_recognised != 0 && frame_bytes <= MAX_REQUEST)
+    }
+
+    /// Whether all of `segment` is group, metadata or other traffic without records.
+    #[inline(always)]
+    pub fn is_small_talk(&self, segment: &Segment, incoming: bool) -> bool {
+        self.stream(incoming).is_small_talk & self.proven != 0
+            && self.frame_around(segment, incoming).is_some()
+    }
+
+    /// The field that the latest segment offers for change, once.
+    #[inline(always)]
+    pub fn take_spot(&mut self, incoming: bool) -> Spot {
+        let spot = if incoming { &mut self.requests.spot } else { &mut self.responses.spot };
+        Spot { kind: core::mem::take(&mut spot.kind), ..*spot }
     }
 }
 

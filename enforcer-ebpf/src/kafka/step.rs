@@ -3,16 +3,15 @@
 use super::Host;
 use super::frames::Reader;
 use super::program::{self, Act, END, NESTING, Op, Read};
-use super::state::{Answer, Footing};
+use super::state::{Answer, Footing, MAX_REQUEST, Spot, SpotKind};
 use crate::arch::masked;
 use crate::maps::{Activity, Amount, NAME_BYTES, Sighting};
+use crate::packet::Seq;
 
 /// Kafka reads at most this many bytes of a 32-bit varint, padded or not.
 const VARINT_BYTES: u32 = 5;
 /// The layouts of Produce and Fetch leave only a few short fields unread.
 const MAX_UNREAD_GUESS: u32 = 64;
-/// Kafka's default limit. A false guess hides as many bytes as it claims.
-const MAX_GUESSED_FRAME: u32 = 100 << 20;
 
 /// How far reading an operand got.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -145,8 +144,8 @@ impl<H: Host, const INCOMING: bool> Reader<'_, H, INCOMING> {
                     stream.field.words[1],
                 ]);
                 let header = Self::decode_header([low[0], low[1], high[0]]);
-                let is_too_bold =
-                    stream.footing == Footing::GUESSED && header.size > MAX_GUESSED_FRAME;
+                // A false guess hides as many bytes as it claims.
+                let is_too_bold = stream.footing == Footing::GUESSED && header.size > MAX_REQUEST;
                 if is_too_bold || !Self::is_plausible(header) {
                     return self.lose_boundary();
                 }
@@ -224,10 +223,17 @@ impl<H: Host, const INCOMING: bool> Reader<'_, H, INCOMING> {
                     return self.lose_boundary();
                 }
             }
+            Act::Spot => self.offer(SpotKind(u32::from(op.arg)), value),
+            Act::EndUnlessThrottled => {
+                if self.talk.is_throttled == 0 {
+                    next = u32::from(END);
+                }
+            }
             Act::Records | Act::Report => {
                 let bytes = if op.act == Act::Records { length } else { 0 };
                 skip = u64::from(bytes);
                 if self.fits(skip) {
+                    self.stream().is_recognised |= u32::from(bytes != 0);
                     self.report(Activity(u32::from(op.arg)), bytes);
                 }
             }
@@ -238,6 +244,29 @@ impl<H: Host, const INCOMING: bool> Reader<'_, H, INCOMING> {
         let stream = self.stream();
         stream.at = next;
         stream.want = stream.want.plus(skip as u32).plus(u32::from(program::op(next).lead));
+    }
+
+    /// Offers the field just read for change, if there can be no doubt of what it is.
+    #[inline(always)]
+    fn offer(&mut self, kind: SpotKind, value: u32) {
+        let (segment, is_proven) = (self.segment, self.talk.proven != 0);
+        let is_counted = !INCOMING && self.talk.unbroken != 0;
+        let is_asked_surely = self.talk.requests.footing == Footing::SURE;
+        let stream = self.stream();
+        // A producer that is never silent proves nothing. But a segment that is exactly one answer
+        // to its Produce, with the right id and layout, is no record.
+        let is_whole_answer = kind == SpotKind::PRODUCE_THROTTLE
+            && is_asked_surely
+            && stream.frame_bytes == segment.len
+            && stream.frame_end == segment.end();
+        let at = Seq(stream.want.0.wrapping_sub(4));
+        // A TLS hello can pass for the start of a huge Fetch.
+        let is_what_it_seems = stream.footing == Footing::SURE
+            && stream.frame_bytes <= MAX_REQUEST
+            && (!is_counted || stream.exactly_paired != 0);
+        if (is_proven || is_whole_answer) && is_what_it_seems && segment.covers(at) {
+            stream.spot = Spot { kind, at, value };
+        }
     }
 
     #[inline(always)]

@@ -4,25 +4,52 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use super::rate::WrittenRate;
+use super::rate::{Amount, Part, WrittenRate};
 use super::scalar::{Between, List, OrShort, Scalar, Text, written};
-use crate::model::{Direction, Rate};
+use crate::model::Direction;
 
 pub type Port = Scalar<Between<1, 65_535>>;
+pub type Weight = Scalar<Between<1, 1000>>;
+pub type Priority = Scalar<Between<-100, 100>>;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a map with `interface`, `capacity` and `listeners`")]
 pub struct File {
     pub interface: Text,
-    pub capacity: Rates,
+    pub capacity: Both<WrittenRate>,
     pub mode: Option<Text>,
+    #[serde(default, deserialize_with = "written")]
+    pub dscp: Option<Scalar<bool>>,
     pub listeners: List<OrShort<Listener, Port>>,
     #[serde(default)]
     pub log_dirs: List<Text>,
     #[serde(default, deserialize_with = "written")]
     pub kafka: Option<Kafka>,
+    pub system: Option<System>,
     #[serde(default)]
     pub classes: List<Class>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a map, such as `{ host: { reservation: 1 MB/s } }`")]
+pub struct System {
+    pub control: Option<SystemClass>,
+    pub host: Option<SystemClass>,
+    pub controller: Option<SystemClass>,
+    pub replication: Option<SystemClass>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a map, such as `{ reservation: 1 MB/s }`")]
+pub struct SystemClass {
+    #[serde(default, deserialize_with = "written")]
+    pub reservation: Option<Both<Part>>,
+    #[serde(default, deserialize_with = "written")]
+    pub weight: Option<Weight>,
+    #[serde(default, deserialize_with = "written")]
+    pub priority: Option<Priority>,
+    #[serde(default, deserialize_with = "written")]
+    pub limit: Option<Both<Part>>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -59,12 +86,35 @@ pub struct Class {
     #[serde(default)]
     pub classes: List<Class>,
     #[serde(default, deserialize_with = "written")]
-    pub reservation: Option<Rates>,
+    pub reservation: Option<Both<Part>>,
     #[serde(default, deserialize_with = "written")]
-    pub weight: Option<Scalar<Between<1, 1000>>>,
+    pub weight: Option<Weight>,
     #[serde(default, deserialize_with = "written")]
-    pub limit: Option<Rates>,
+    pub priority: Option<Priority>,
+    #[serde(default, deserialize_with = "written")]
+    pub limit: Option<Both<Part>>,
+    #[serde(default, deserialize_with = "written")]
+    pub soft_limit: Option<Both<Part>>,
+    #[serde(default, deserialize_with = "written")]
+    pub burst: Option<Both<Amount>>,
+    #[serde(default, deserialize_with = "written")]
+    pub each: Option<OrShort<Each, List<Text>>>,
     pub scope: Option<Text>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Each {
+    #[serde(default, deserialize_with = "written")]
+    pub by: Option<List<Text>>,
+    #[serde(default, deserialize_with = "written")]
+    pub limit: Option<Both<Part>>,
+}
+
+impl From<List<Text>> for Each {
+    fn from(by: List<Text>) -> Self {
+        Self { by: Some(by), limit: None }
+    }
 }
 
 #[derive(Debug, Deserialize)]
@@ -96,29 +146,30 @@ pub struct Rule {
     pub not: Option<List<Rule>>,
 }
 
-pub type Rates = OrShort<RatePair, Scalar<WrittenRate>>;
+/// One value for both directions, or one for each.
+pub type Both<T> = OrShort<Pair<Scalar<T>>, Scalar<T>>;
 
 #[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct RatePair {
+#[serde(deny_unknown_fields, bound = "T: Deserialize<'de>")]
+pub struct Pair<T> {
     #[serde(alias = "in", default, deserialize_with = "written")]
-    produce: Option<Scalar<WrittenRate>>,
+    produce: Option<T>,
     #[serde(alias = "out", default, deserialize_with = "written")]
-    fetch: Option<Scalar<WrittenRate>>,
+    fetch: Option<T>,
 }
 
-impl From<Scalar<WrittenRate>> for RatePair {
-    fn from(rate: Scalar<WrittenRate>) -> Self {
-        Self { produce: Some(rate), fetch: Some(rate) }
+impl<T: Copy> From<T> for Pair<T> {
+    fn from(value: T) -> Self {
+        Self { produce: Some(value), fetch: Some(value) }
     }
 }
 
-impl Rates {
-    pub fn get(&self, direction: Direction) -> Option<Rate> {
-        let rate = match direction {
+impl<T: Copy> Both<T> {
+    pub fn get(&self, direction: Direction) -> Option<T> {
+        let value = match direction {
             Direction::Produce => self.0.produce,
             Direction::Fetch => self.0.fetch,
         };
-        rate.map(|Scalar(WrittenRate(rate))| rate)
+        value.map(|Scalar(value)| value)
     }
 }

@@ -1,10 +1,7 @@
 //! Finds what a valid policy probably does not mean.
 
 use super::rules::outside_brackets;
-use crate::model::{ClassId, Condition, Direction, Globs, NameKey, Policy, Rate, Rule};
-
-/// A Java consumer that lags asks for 50 MiB, and gives up on it after 30 s.
-const SLOWEST_SAFE_FETCH: Rate = Rate(2_000_000);
+use crate::model::{ClassId, Condition, Direction, EachKey, Globs, NameKey, Policy, Role, Rule};
 
 pub fn warnings(policy: &Policy) -> Vec<String> {
     let mut warnings = Vec::new();
@@ -49,12 +46,8 @@ pub fn warnings(policy: &Policy) -> Vec<String> {
                 ));
             }
         }
-        if let Some(limit) = class.limit.fetch.filter(|limit| *limit < SLOWEST_SAFE_FETCH) {
-            warnings.push(format!(
-                "`{path}`: at a fetch limit of {limit}, a lagging consumer times out unless its \
-                 `fetch.max.bytes` is at most a few seconds of that"
-            ));
-        }
+        let divides_by = |key| class.each.as_ref().is_some_and(|each| each.by.contains(&key));
+        matches_topics |= divides_by(EachKey::Name(NameKey::Topic));
     }
     if matches_topics && policy.log_dirs.is_empty() && policy.cluster.is_none() {
         warnings.push(
@@ -101,7 +94,10 @@ fn blind_spot(policy: &Policy, rule: &Rule) -> Option<String> {
     let applies_on = |port: &u16| {
         !rule.0.iter().any(|one| matches!(one, Condition::Listener(ports) if !ports.contains(port)))
     };
-    let tls = policy.listeners.iter().filter(|listener| listener.tls && applies_on(&listener.port));
+    let tls = policy
+        .listeners
+        .iter()
+        .filter(|one| one.tls && one.role == Role::Client && applies_on(&one.port));
     let ports = tls.map(|listener| listener.port.to_string()).collect::<Vec<_>>().join(", ");
     if ports.is_empty() {
         rule.0.iter().any(is_sni).then(|| {

@@ -6,6 +6,8 @@ mod place;
 mod rate;
 mod rules;
 mod scalar;
+mod system;
+mod terms;
 mod tree;
 mod validate;
 mod yaml;

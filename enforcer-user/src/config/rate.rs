@@ -1,8 +1,8 @@
-//! Rates as people write them.
+//! Rates and amounts as people write them.
 
 use std::str::FromStr;
 
-use crate::model::Rate;
+use crate::model::{Bytes, Rate};
 
 /// 8 Tbit/s. It keeps sums and products of rates far from overflow.
 const MAX_RATE: f64 = 1e12;
@@ -10,30 +10,86 @@ const MAX_RATE: f64 = 1e12;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct WrittenRate(pub Rate);
 
+/// A rate, or a percentage of one that depends on where it stands.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Part {
+    Rate(Rate),
+    Percent(f64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Amount(pub Bytes);
+
+/// The number as written, its value, and its unit. `expected` says what `text` should have been.
+fn split<'a>(text: &'a str, expected: &str) -> Result<(&'a str, f64, String), String> {
+    let text = text.trim();
+    let (number, unit) = text.split_at(
+        text.find(|c: char| c.is_alphabetic() && c != 'e' || c == '%').unwrap_or(text.len()),
+    );
+    if number.contains(',') {
+        return Err(format!(
+            "the comma in {text:?} could mark thousands or decimals: leave it out, or use a point"
+        ));
+    }
+    let number = number.trim();
+    let value = number.replace('_', "").parse::<f64>().ok().filter(|value| *value >= 0.0);
+    let value = value.ok_or_else(|| format!("{text:?} is not {expected}"))?;
+    Ok((number, value, unit.replace(char::is_whitespace, "")))
+}
+
+impl FromStr for Part {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (number, value, unit) = split(text, "a rate, such as `10 MB/s`")?;
+        if unit == "%" {
+            return (value <= 100.0)
+                .then_some(Self::Percent(value))
+                .ok_or_else(|| format!("{number}% is more than the whole"));
+        }
+        let bytes = value * bytes_per_unit(number, &unit)?;
+        if bytes > MAX_RATE {
+            return Err(format!("{:?} is more than the largest rate, 1000 GB/s", text.trim()));
+        }
+        Ok(Self::Rate(Rate(bytes.round() as u64)))
+    }
+}
+
+impl Part {
+    pub fn of(self, whole: Rate) -> Rate {
+        match self {
+            Self::Rate(rate) => rate,
+            // Rounded down, so that parts which add up to 100% fit.
+            Self::Percent(percent) => whole.scaled((percent * 1e6).round() as u64, 100_000_000),
+        }
+    }
+}
+
 impl FromStr for WrittenRate {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let text = text.trim();
-        let (number, unit) = text.split_at(
-            text.find(|c: char| c.is_alphabetic() && c != 'e' || c == '%').unwrap_or(text.len()),
-        );
-        let (number, unit) = (number.trim(), unit.replace(char::is_whitespace, ""));
-        if unit == "%" {
-            return Err("percentages are not supported by this version: write a rate".into());
+        match text.parse()? {
+            Part::Rate(rate) => Ok(Self(rate)),
+            Part::Percent(_) => Err("this cannot be a percentage: write a rate".into()),
         }
-        if number.contains(',') {
-            return Err(format!(
-                "the comma in {text:?} could mark thousands or decimals: leave it out, or use a point"
-            ));
-        }
-        let value = number.replace('_', "").parse::<f64>().ok().filter(|value| *value >= 0.0);
-        let value = value.ok_or_else(|| format!("{text:?} is not a rate, such as `10 MB/s`"))?;
-        let bytes = value * bytes_per_unit(number, &unit)?;
-        if bytes > MAX_RATE {
-            return Err(format!("{text:?} is more than the largest rate, 1000 GB/s"));
-        }
-        Ok(Self(Rate(bytes.round() as u64)))
+    }
+}
+
+impl FromStr for Amount {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const EXPECTED: &str =
+            "an amount of bytes, such as `1 MB`: use B, kB, MB, GB, KiB, MiB or GiB";
+        let (number, value, unit) = split(text, EXPECTED)?;
+        let scale = match unit.as_str() {
+            "" => Some(1.0),
+            unit if unit.ends_with('B') => bytes_per_unit(number, &format!("{unit}/s")).ok(),
+            _ => None,
+        };
+        let scale = scale.ok_or_else(|| format!("{:?} is not {EXPECTED}", text.trim()))?;
+        Ok(Self(Bytes((value * scale).round() as u64)))
     }
 }
 
@@ -97,6 +153,13 @@ mod tests {
     }
 
     #[test]
+    fn amounts() {
+        let parsed = ["1500", "64 KiB", "1.5MB", "1 MB/s", "1 Mb", "20ms"].map(str::parse);
+        let bytes = parsed.map(|amount| amount.ok().map(|Amount(bytes)| bytes.0));
+        assert_eq!(bytes, [Some(1500), Some(65_536), Some(1_500_000), None, None, None]);
+    }
+
+    #[test]
     fn refusals() {
         for (text, why) in [
             ("10M", "write `10 MB/s` or `10 Mbit/s`"),
@@ -111,7 +174,8 @@ mod tests {
             ("", "not a rate"),
             ("10 MB/h", "unknown unit"),
             ("1e99", "largest"),
-            ("10%", "not supported"),
+            ("10%", "cannot be a percentage"),
+            ("101 %", "more than the whole"),
         ] {
             let error = text.parse::<WrittenRate>().unwrap_err();
             assert!(error.contains(why), "{text}: {error}");

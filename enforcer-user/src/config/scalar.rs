@@ -29,9 +29,9 @@ pub type Text = Scalar<String>;
 
 /// A whole number from `MIN` to `MAX`.
 #[derive(Clone, Copy, Debug)]
-pub struct Between<const MIN: u32, const MAX: u32>(pub u32);
+pub struct Between<const MIN: i32, const MAX: i32>(pub i32);
 
-impl<const MIN: u32, const MAX: u32> FromStr for Between<MIN, MAX> {
+impl<const MIN: i32, const MAX: i32> FromStr for Between<MIN, MAX> {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -95,7 +95,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
     }
 }
 
-/// A map `T`, or a scalar `S` that is short for one.
+/// A map `T`, or an `S` that is short for one.
 #[derive(Debug)]
 pub struct OrShort<T, S>(pub T, PhantomData<S>);
 
@@ -114,6 +114,10 @@ impl<'de, T: Deserialize<'de> + From<S>, S: Deserialize<'de>> Deserialize<'de> f
 
             fn visit_unit<E: de::Error>(self) -> Result<T, E> {
                 Err(E::custom("it has no value"))
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<T, A::Error> {
+                S::deserialize(SeqAccessDeserializer::new(items)).map(T::from)
             }
 
             fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {

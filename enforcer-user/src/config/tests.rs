@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 
 use super::parse;
-use crate::model::{Policy, Rate};
+use crate::model::{Direction, Policy, Rate};
 
 const HEAD: &str = "interface: eth0\ncapacity: 400 Mbit/s\nlisteners: [9092]\nlog_dirs: /k\n";
 
@@ -20,13 +20,54 @@ fn every_level_gets_a_default_and_a_parent_its_childrens_reservations() {
       - { name: b, match: { group: b }, reservation: 1 MB/s }",
     );
     let paths: Vec<_> = policy.classes.iter().map(|class| class.path.as_str()).collect();
-    assert_eq!(
-        paths,
-        ["system/control", "system/host", "pay", "pay/a", "pay/b", "pay/default", "default"]
-    );
-    let pay = &policy.classes[2].reservation;
+    assert_eq!(paths[5..], ["pay", "pay/a", "pay/b", "pay/default", "default"]);
+    let pay = &policy.classes[5].terms.reservation;
     assert_eq!((pay.produce, pay.fetch), (Rate(3_000_000), Rate(1_000_000)));
-    assert_eq!(policy[policy.default_class()].weight, 3);
+    assert_eq!(policy[policy.default_class()].terms.weight, 3);
+}
+
+#[test]
+fn a_percentage_is_of_the_parents_setting_or_of_the_usable_capacity() {
+    let policy = policy(
+        "system: { host: { reservation: 1 MB/s } }
+classes:
+  - name: a
+    reservation: 50%
+    classes:
+      - name: b
+        reservation: 10 %
+        limit: 50%
+        classes: [{ name: c, match: { topic: c }, limit: 50%, soft_limit: 25%, each: { limit: 10% } }]",
+    );
+    let (usable, [a, b, c]) =
+        (policy.usable(Direction::Fetch), [5, 6, 7].map(|at| &policy.classes[at]));
+    assert_eq!(usable.to_string(), "45.36 MB/s");
+    let rates = [
+        a.terms.reservation.fetch,
+        b.terms.reservation.fetch,
+        b.terms.limit.fetch.unwrap(),
+        c.terms.limit.fetch.unwrap(),
+        c.terms.soft_limit.fetch.unwrap(),
+        c.each.as_ref().unwrap().limit.fetch.unwrap(),
+    ];
+    assert_eq!(
+        rates.map(|rate| (usable.0 as f64 / rate.0 as f64).round()),
+        [2.0, 20.0, 2.0, 4.0, 8.0, 40.0]
+    );
+}
+
+#[test]
+fn the_top_default_is_divided_by_application_unless_written_otherwise() {
+    let by = |classes: &str| {
+        let policy = policy(&format!("classes: {classes}"));
+        let each = policy[*policy.top.last().unwrap()].each.iter().flat_map(|each| &each.by);
+        each.map(ToString::to_string).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!([by("[]"), by("{ name: default, weight: 2 }")], ["application"; 2]);
+    assert_eq!(by("{ name: default, each: [user, client_id] }"), "user client_id");
+    assert_eq!(by("{ name: default, each: { by: topic, limit: 1 MB/s } }"), "topic");
+    assert_eq!(by("{ name: default, each: none }"), "");
+    assert_eq!(by("{ name: default, classes: { name: a, match: { topic: a } } }"), "");
 }
 
 #[test]
@@ -80,7 +121,33 @@ fn errors_give_the_line_the_cause_and_the_fix() {
             class("reservation: 1 MB/s\n    classes: { name: default, reservation: 2 MB/s }"),
             "line 8: the classes in `a` reserve 2 MB/s",
         ),
-        (class("each: user"), "line 8: `each` is not supported"),
+        (
+            class("each: users"),
+            "line 8: a class cannot be divided by \"users\": use application, user",
+        ),
+        (class("each: user\n    classes: { name: default }"), "line 8: `a` is already divided"),
+        (class("each: { by: user, limit: 5 }"), "line 8: the produce limit of each copy of `a`"),
+        (class("burst: 1 MB"), "line 8: `burst` is how far `a` may run ahead of its `limit`"),
+        (class("burst: 1 MB/s"), "line 8: `burst`: \"1 MB/s\" is not an amount of bytes"),
+        (class("burst: 1 MB\n    limit: 1 kB/s"), "write at most 60 kB"),
+        (
+            class("soft_limit: 2 MB/s\n    limit: 1 MB/s"),
+            "line 8: the produce soft_limit of `a`, 2 MB/s, is above",
+        ),
+        (class("priority: high"), "line 8: `priority`: expected a whole number from -100 to 100"),
+        (
+            class("classes: { name: default, reservation: 5% }"),
+            "reservation of `a`, which states none",
+        ),
+        (
+            format!("{HEAD}system: {{ control: {{ limit: 1 MB/s }} }}"),
+            "line 5: `system/control` is served before",
+        ),
+        (
+            format!("{HEAD}system: {{ host: {{ reservation: 0 }} }}"),
+            "`system/host` could be cut off",
+        ),
+        (format!("{HEAD}system: {{ replication: {{}} }}"), "no listener has `role: replication`"),
         (class("scope: cluster"), "line 8: `scope: cluster` is not supported"),
         (
             class("weight: 1\n  - { name: a, match: { topic: u } }"),

@@ -1,4 +1,4 @@
-//! Checks the class tree, and completes it with its defaults and the system classes.
+//! Checks the class tree, and completes it with its defaults.
 
 use std::collections::HashSet;
 
@@ -6,27 +6,24 @@ use enforcer_ebpf::maps::MAX_CLASSES;
 use enforcer_ebpf::meter::MAX_DEPTH;
 
 use super::place::{Place, Problem};
-use super::{file, rules, validate};
-use crate::model::{Class, ClassId, Direction, PerDirection, Policy, Rate};
+use super::terms::{self, Stated};
+use super::{file, rules, system, validate};
+use crate::model::{Class, ClassId, Direction, Each, EachKey, PerDirection, Policy, Rate, Terms};
 
 const DEFAULT: &str = "default";
 const SYSTEM: &str = "system";
 const MAX_NAME_CHARS: usize = 64;
-/// HTB forgives debt after a minute, so it cannot hold large packets to less.
-const MIN_RATE: Rate = Rate(1000);
 
-pub fn plant(policy: &mut Policy, classes: &[file::Class]) -> Result<(), Problem> {
-    for name in ["control", "host"] {
-        let reservation =
-            PerDirection::from_fn(|direction| policy.capacity[direction].per_system_class());
-        policy.classes.push(Class { reservation, ..plain(format!("{SYSTEM}/{name}"), None) });
-    }
+pub fn plant(policy: &mut Policy, file: &file::File) -> Result<(), Problem> {
+    policy.classes.extend(system::NAMES.map(|name| plain(format!("{SYSTEM}/{name}"), None)));
+    let system = file.system.as_ref();
+    system::reserve(policy, system)?;
     let place = Place::default().key("classes");
-    policy.top = level(policy, classes, None, &place)?;
+    policy.top = level(policy, &file.classes.0, None, &place)?;
 
     for direction in Direction::BOTH {
         let (reserved, usable) =
-            (reserved(policy, &policy.top, direction), policy.capacity[direction].usable());
+            (reserved(policy, &policy.top, direction), policy.usable(direction));
         if reserved > usable {
             return Err(place.problem(format!(
                 "the {direction} reservations add up to {reserved}, but only {usable} of the capacity is \
@@ -34,19 +31,17 @@ pub fn plant(policy: &mut Policy, classes: &[file::Class]) -> Result<(), Problem
             )));
         }
     }
-    // No tenant's weight may crowd out the host's own traffic.
-    let heaviest = policy.top.iter().map(|&id| policy[id].weight).max();
-    policy.classes[ClassId::HOST.index()].weight = heaviest.unwrap_or(1);
+    system::weigh(policy, system);
     Ok(())
 }
 
 fn plain(path: String, parent: Option<ClassId>) -> Class {
-    let (reservation, limit) = Default::default();
-    Class { path, parent, children: Vec::new(), rules: Vec::new(), reservation, weight: 1, limit }
+    let (children, rules) = Default::default();
+    Class { path, parent, children, rules, terms: Terms::default(), each: None }
 }
 
 fn reserved(policy: &Policy, siblings: &[ClassId], direction: Direction) -> Rate {
-    siblings.iter().map(|&id| policy[id].reservation[direction]).sum()
+    siblings.iter().map(|&id| policy[id].terms.reservation[direction]).sum()
 }
 
 fn level(
@@ -110,7 +105,9 @@ fn add(
         )));
     }
     let path = parent.map_or_else(|| name.to_owned(), |id| format!("{}/{name}", policy[id].path));
-    policy.classes.push(plain(path, parent));
+    let by_application = || Each { by: vec![EachKey::Application], limit: PerDirection::default() };
+    let each = (path == DEFAULT).then(by_application);
+    policy.classes.push(Class { each, ..plain(path, parent) });
     Ok(ClassId(policy.classes.len() as u32 - 1))
 }
 
@@ -122,6 +119,18 @@ fn fill(
 ) -> Result<(), Problem> {
     validate::choice(place, "scope", written.scope.as_ref(), "broker", &["cluster"])?;
     let path = policy[id].path.clone();
+    let stated = Stated {
+        reservation: written.reservation.as_ref(),
+        limit: written.limit.as_ref(),
+        soft_limit: written.soft_limit.as_ref(),
+        burst: written.burst.as_ref(),
+    };
+    // Before its children, whose percentages are of these.
+    policy.classes[id.index()].terms = Terms {
+        weight: written.weight.map_or(1, |weight| weight.0.0 as u32),
+        priority: written.priority.map_or(0, |priority| priority.0.0),
+        ..stated.resolve(policy, id, place)?
+    };
     let children = match written.classes.0.as_slice() {
         [] => Vec::new(),
         classes => level(policy, classes, Some(id), &place.key("classes"))?,
@@ -141,41 +150,29 @@ fn fill(
         (None, _) => Vec::new(),
     };
 
-    let (mut reservation, mut limit) = (PerDirection::default(), PerDirection::default());
     for direction in Direction::BOTH {
-        let stated = |rates: &Option<file::Rates>| rates.as_ref()?.get(direction);
         let of_children = reserved(policy, &children, direction);
-        let reserved = stated(&written.reservation).unwrap_or(of_children);
-        if Rate::ZERO < reserved && reserved < MIN_RATE {
+        let own = &mut policy.classes[id.index()].terms.reservation[direction];
+        if stated.reservation.and_then(|both| both.get(direction)).is_none() {
+            *own = of_children;
+        } else if *own < of_children {
             return Err(place.key("reservation").problem(format!(
-                "the {direction} reservation of `{path}`, {reserved}, is below the least, {MIN_RATE}: is its unit missing?"
-            )));
-        }
-        if reserved < of_children {
-            return Err(place.key("reservation").problem(format!(
-                "the classes in `{path}` reserve {of_children} to {direction}, more than its own {reserved}: \
+                "the classes in `{path}` reserve {of_children} to {direction}, more than its own {own}: \
                  raise it, leave it out, or lower theirs"
             )));
         }
-        match stated(&written.limit) {
-            Some(limit) if limit < reserved => {
-                return Err(place.key("limit").problem(format!(
-                    "the {direction} limit of `{path}`, {limit}, is below its reservation, {reserved}: \
-                     raise the limit or lower the reservation"
-                )));
-            }
-            Some(limit) if limit < MIN_RATE => {
-                return Err(place.key("limit").problem(format!(
-                    "the {direction} limit of `{path}`, {limit}, is below the least, {MIN_RATE}: \
-                     raise it, or leave it out for no limit"
-                )));
-            }
-            stated => (reservation[direction], limit[direction]) = (reserved, stated),
-        }
     }
-    let weight = written.weight.map_or(1, |weight| weight.0.0);
-    let parent = policy[id].parent;
-    policy.classes[id.index()] =
-        Class { path, parent, children, rules, reservation, weight, limit };
+    terms::check(&policy[id], place)?;
+    let each = match &written.each {
+        Some(each) => terms::each(policy, id, &each.0, &place.key("each"))?,
+        None => policy[id].each.clone().filter(|_| children.is_empty()),
+    };
+    if each.is_some() && !children.is_empty() {
+        return Err(place.key("each").problem(format!(
+            "`{path}` is already divided into `classes`: move `each` to one of them, such as its `default`"
+        )));
+    }
+    let class = &mut policy.classes[id.index()];
+    (class.children, class.rules, class.each) = (children, rules, each);
     Ok(())
 }

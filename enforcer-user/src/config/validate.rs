@@ -6,7 +6,9 @@ use super::file::{self, File};
 use super::place::{Place, Problem};
 use super::scalar::{List, Text};
 use super::tree;
-use crate::model::{Capacity, ClusterAccess, Direction, Listener, PerDirection, Policy, Rate};
+use crate::model::{
+    Capacity, ClusterAccess, Direction, Listener, PerDirection, Policy, Rate, Role,
+};
 
 /// 1 Mbit/s. Less is far more likely a missing unit than a broker's link.
 const MIN_CAPACITY: Rate = Rate(125_000);
@@ -20,13 +22,14 @@ pub fn policy(file: &File) -> Result<Policy, Problem> {
             produce: capacity(file, Direction::Produce)?,
             fetch: capacity(file, Direction::Fetch)?,
         },
+        dscp: file.dscp.is_some_and(|dscp| dscp.0),
         listeners: listeners(file)?,
         log_dirs: comma_separated(&file.log_dirs).map(Into::into).collect(),
         cluster: file.kafka.as_ref().map(cluster).transpose()?,
         classes: Vec::new(),
         top: Vec::new(),
     };
-    tree::plant(&mut policy, &file.classes.0)?;
+    tree::plant(&mut policy, file)?;
     if policy.destinations().len() > MAX_DESTINATIONS {
         return Err(top.key("classes").problem(format!(
             "more than {MAX_DESTINATIONS} networks are destinations: merge some"
@@ -90,7 +93,7 @@ fn interface(name: &str) -> Result<String, String> {
 
 fn capacity(file: &File, direction: Direction) -> Result<Capacity, Problem> {
     let place = Place::default().key("capacity");
-    match file.capacity.get(direction) {
+    match file.capacity.get(direction).map(|rate| rate.0) {
         None => Err(place.problem("`capacity` needs one rate, or both `in` and `out`")),
         Some(rate) if rate < MIN_CAPACITY => Err(place.problem(format!(
             "a capacity of {rate} is below the least, 1 Mbit/s: give the link's speed with its unit, such as `10 Gbit/s`"
@@ -104,12 +107,21 @@ fn listeners(file: &File) -> Result<Vec<Listener>, Problem> {
     let mut ports = Vec::<Listener>::new();
     for (index, listener) in file.listeners.0.iter().enumerate() {
         let (file::Listener { port, role, tls }, place) = (&listener.0, place.item(index));
-        choice(&place, "role", role.as_ref(), "client", &["replication", "controller"])?;
+        let role = match role.as_ref().map(|role| role.0.as_str()) {
+            None | Some("client") => Role::Client,
+            Some("replication") => Role::Replication,
+            Some("controller") => Role::Controller,
+            Some(other) => {
+                return Err(place.key("role").problem(format!(
+                    "`role` cannot be {other:?}: write `client`, `replication` or `controller`"
+                )));
+            }
+        };
         let port = port.0.0 as u16;
         if ports.iter().any(|known| known.port == port) {
             return Err(place.problem(format!("port {port} is listed twice: remove one")));
         }
-        ports.push(Listener { port, tls: tls.is_some_and(|tls| tls.0) });
+        ports.push(Listener { port, role, tls: tls.is_some_and(|tls| tls.0) });
     }
     if ports.is_empty() {
         return Err(place.problem(

@@ -25,15 +25,9 @@ const MAX_OPEN_BRACKETS: usize = 1000;
 /// something else than the file says.
 const UNSUPPORTED: &[&str] = &[
     "metrics",
-    "system",
     "peers",
     "protect",
-    "dscp",
     "replication_factor",
-    "burst",
-    "soft_limit",
-    "priority",
-    "each",
     "request_rate",
     "connection_rate",
     "mutation_rate",

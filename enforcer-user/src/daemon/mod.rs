@@ -22,8 +22,13 @@ use crate::kafka::Cluster;
 use crate::kernel::{Datapath, Events};
 use crate::model::{Change, Direction, Endpoints, Observation, Policy};
 
-/// How often counters are read and weights retuned.
-const MEASURE_INTERVAL: Duration = Duration::from_millis(100);
+/// How often counters are read and shares retuned: while anything is held back, and otherwise.
+const MEASURE_INTERVAL: Duration = Duration::from_millis(25);
+const CALM_INTERVAL: Duration = Duration::from_millis(90);
+/// In a large tree, measuring waits this many times as long as it took.
+const MEASURE_REST: u32 = 10;
+/// Well inside the time for which the kernel keeps pressures.
+const LONGEST_REST: Duration = Duration::from_millis(400);
 /// The last bytes of a partition that falls silent are collected this long after its last event.
 const SILENCE: Duration = Duration::from_millis(1500);
 const COLLECT_INTERVAL: Duration = Duration::from_millis(500);
@@ -52,6 +57,7 @@ pub async fn run(policy: Policy, warnings: &[String], state_dir: &Path) -> Resul
         events,
         strays: HashSet::new(),
         warned: None,
+        measured: (Instant::now(), Duration::ZERO),
     };
     daemon.observe(topics).await;
     warnings.iter().for_each(|warning| warn!("{warning}"));
@@ -112,6 +118,8 @@ struct Daemon {
     /// Connections in the kernel that the engine did not know at the last look.
     strays: HashSet<Endpoints>,
     warned: Option<Instant>,
+    /// When the counters were last read, and how long that round took.
+    measured: (Instant, Duration),
 }
 
 impl Daemon {
@@ -132,20 +140,37 @@ impl Daemon {
     }
 
     async fn observe(&mut self, observations: Vec<Observation>) {
+        let was_full = self.engine.is_link_full();
         let changes = self.engine.observe(Instant::now(), observations);
         self.apply(changes).await;
+        if !was_full && self.engine.is_link_full() {
+            self.measure().await;
+        }
     }
 
     async fn measure(&mut self) {
-        for direction in Direction::BOTH {
-            match self.datapath.read(direction).await {
-                Ok(readings) => {
-                    let changes = self.engine.measure(Instant::now(), direction, readings);
-                    self.apply(changes).await;
-                }
-                Err(error) => self.warn(error),
-            }
+        let (start, (last, took)) = (Instant::now(), self.measured);
+        let is_due = start - last >= (took * MEASURE_REST).min(LONGEST_REST)
+            && (start - last >= CALM_INTERVAL
+                || self.engine.is_link_full()
+                || self.datapath.has_backlog().await);
+        if !is_due {
+            return;
         }
+        let mut changes = Vec::new();
+        for direction in Direction::BOTH {
+            let now = Instant::now();
+            let readings = self.datapath.read(direction).await.unwrap_or_else(|error| {
+                self.warn(error);
+                self.datapath.read_meters(direction)
+            });
+            changes.extend(self.engine.measure(now, direction, readings));
+        }
+        if let Err(error) = self.datapath.pulse() {
+            self.warn(error);
+        }
+        self.apply(changes).await;
+        self.measured = (start, start.elapsed());
     }
 
     /// Also clears out connections whose every event found the ring full.

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use super::gauge::Gauge;
 use super::groups::{Belonging, ClientKey};
 use super::mix::{Mix, Recent};
-use super::rules;
 use super::topics::Topics;
+use super::{application, rules};
 use crate::model::*;
 
 /// What asking for a partition weighs, in bytes. It decides only while no records flow.
@@ -17,6 +17,8 @@ const USE_IDLE: Duration = Duration::from_secs(600);
 const LAG_IDLE: Duration = Duration::from_secs(60);
 /// A `lag_above` rule holds until the lag is down to its number divided by this.
 const LAG_HYSTERESIS: u64 = 2;
+/// A partition takes the lead with this many times the bytes of the one before.
+const LEAD_HYSTERESIS: f64 = 2.0;
 /// Offsets are whatever a client says. This keeps their sum from overflowing.
 const MAX_LAG: u64 = 1 << 48;
 
@@ -33,8 +35,12 @@ pub struct Connection {
     pub lag: Option<u64>,
     /// What rules see: it rises with `lag`, and trails it on the way down.
     pub held_lag: Option<u64>,
-    /// What the kernel has.
+    /// Where the rules put it.
     pub class: ClassId,
+    /// What the kernel has: that class, or a copy of it.
+    pub leaf: ClassId,
+    /// The use that its copy was last named after.
+    lead: Option<(Direction, Subject)>,
 }
 
 /// A partition that a connection produces to or fetches from.
@@ -53,7 +59,7 @@ impl Use {
 
 impl Connection {
     /// Knows the endpoints, and nothing else of `state` yet.
-    pub fn new(now: Instant, state: &ConnectionState, class: ClassId) -> Self {
+    pub fn new(now: Instant, state: &ConnectionState, class: ClassId, leaf: ClassId) -> Self {
         Self {
             state: ConnectionState { identity: Identity::default(), ..state.clone() },
             belonging: Belonging::default(),
@@ -65,7 +71,26 @@ impl Connection {
             lag: None,
             held_lag: None,
             class,
+            leaf,
+            lead: None,
         }
+    }
+
+    /// The busiest of the partitions that put it in its class.
+    pub fn leading_use(&self, now: Instant) -> Option<&(Direction, Subject)> {
+        let score = |(key, used): &(&(Direction, Subject), &Use)| {
+            used.recent.get(now)
+                * if self.lead.as_ref() == Some(key) { LEAD_HYSTERESIS } else { 1.0 }
+        };
+        let deciding = self.uses.iter().filter(|(_, used)| used.class == self.class);
+        deciding.max_by(|a, b| score(a).total_cmp(&score(b))).map(|(key, _)| key)
+    }
+
+    /// What it goes by in its class, if that is divided.
+    pub fn copy_name(&mut self, now: Instant, policy: &Policy, topics: &Topics) -> Option<Name> {
+        let each = policy[self.class].each.as_ref()?;
+        self.lead = each.follows_records().then(|| self.leading_use(now).cloned()).flatten();
+        application::copy_name(each, &self.classify(policy, topics, self.lead.as_ref()).0)
     }
 
     pub fn client_key(&self) -> Option<ClientKey> {
@@ -114,7 +139,7 @@ impl Connection {
         let ConnectionState { endpoints, identity, .. } = &self.state;
         let mut facts = Facts {
             source: Some(endpoints.peer.ip()),
-            listener: Some(endpoints.local.port()),
+            listener: Some(policy.listener_of(endpoints)),
             sni: identity.sni.clone(),
             user: identity.user.clone(),
             client_id: identity.client_id.clone(),

@@ -4,7 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::census::Census;
 use super::connection::Connection;
+use super::copies::Copies;
 use super::groups::{self, Groups};
 use super::throughput::Partitions;
 use super::topics::{Learnt, Topics};
@@ -28,6 +30,8 @@ pub struct Connections {
     all: HashMap<ConnectionId, Connection>,
     by_endpoints: HashMap<Endpoints, ConnectionId>,
     groups: Groups,
+    pub copies: Copies,
+    pub census: Census,
     pub topics: Topics,
     pub partitions: Partitions,
     uses: usize,
@@ -38,6 +42,8 @@ pub struct Connections {
     to_rematch: HashSet<ConnectionId>,
     /// Those whose mix or lag has changed.
     to_choose: HashSet<ConnectionId>,
+    /// Those whose copy may have changed.
+    to_place: HashSet<ConnectionId>,
     changes: Vec<Change>,
 }
 
@@ -45,9 +51,11 @@ impl Connections {
     pub fn new(policy: Arc<Policy>) -> Self {
         Self {
             lag_thresholds: policy.lag_thresholds(),
+            copies: Copies::new(&policy),
             policy,
             all: HashMap::new(),
             by_endpoints: HashMap::new(),
+            census: Census::default(),
             groups: Groups::default(),
             topics: Topics::default(),
             partitions: Partitions::default(),
@@ -56,6 +64,7 @@ impl Connections {
             to_identify: HashSet::new(),
             to_rematch: HashSet::new(),
             to_choose: HashSet::new(),
+            to_place: HashSet::new(),
             changes: Vec::new(),
         }
     }
@@ -82,6 +91,7 @@ impl Connections {
             Observation::Group { connection, group, subject } => {
                 self.note_group(now, connection, group, subject)
             }
+            Observation::Surge => {}
             Observation::Members(members) => {
                 self.groups.replace_members(now, members, &mut self.to_identify)
             }
@@ -102,11 +112,17 @@ impl Connections {
                 self.remove(replaced);
             }
             self.to_choose.insert(id);
+            self.changes.extend((!state.from_start).then_some(Change::Survey(id, state.endpoints)));
         }
-        let connection = self
-            .all
-            .entry(id)
-            .or_insert_with(|| Connection::new(now, &state, self.policy.default_class()));
+        let connection = self.all.entry(id).or_insert_with(|| {
+            let class = self.policy.default_class();
+            let leaf = self.copies.tree.leaf_of(class);
+            self.census.enter(leaf);
+            Connection::new(now, &state, class, leaf)
+        });
+        if !self.copies.touch(now, connection.leaf) && connection.leaf != connection.class {
+            self.to_place.insert(id);
+        }
         let before = connection.client_key();
         self.to_rematch.extend(connection.update(now, state).then_some(id));
         let after = connection.client_key();
@@ -177,12 +193,42 @@ impl Connections {
             let by_topic = connection.mix.choose(now, connection.class);
             let class =
                 by_topic.unwrap_or_else(|| connection.classify(&self.policy, &self.topics, None).1);
-            if class != connection.class {
+            let follows_records =
+                self.policy[class].each.as_ref().is_some_and(Each::follows_records);
+            if class != connection.class || follows_records || to_rematch.contains(&id) {
                 connection.class = class;
-                self.changes.push(Change::Assign(id, class));
+                self.to_place.insert(id);
             }
         }
+        for id in std::mem::take(&mut self.to_place) {
+            self.place(now, id);
+        }
         std::mem::take(&mut self.changes)
+    }
+
+    /// Gives a connection its class's leaf, or its copy's.
+    fn place(&mut self, now: Instant, id: ConnectionId) {
+        let Some(connection) = self.all.get_mut(&id) else { return };
+        let name = connection.copy_name(now, &self.policy, &self.topics);
+        self.copies.leave(connection.leaf, id);
+        let leaf = self.copies.join(now, &self.policy, connection.class, name, id);
+        self.assign(id, leaf);
+        self.shelter_homeless();
+    }
+
+    /// They get a copy again when they are next heard of.
+    fn shelter_homeless(&mut self) {
+        for id in std::mem::take(&mut self.copies.homeless) {
+            let Some(connection) = self.all.get(&id) else { continue };
+            self.assign(id, self.copies.tree.leaf_of(connection.class));
+        }
+    }
+
+    fn assign(&mut self, id: ConnectionId, leaf: ClassId) {
+        let Some(connection) = self.all.get_mut(&id).filter(|one| one.leaf != leaf) else { return };
+        self.census.leave(std::mem::replace(&mut connection.leaf, leaf));
+        self.census.enter(leaf);
+        self.changes.push(Change::Assign(id, leaf));
     }
 
     fn identify(&mut self, id: ConnectionId) {
@@ -206,6 +252,8 @@ impl Connections {
         if let Some(key) = connection.client_key() {
             self.groups.leave(&key, id, &mut self.to_identify);
         }
+        self.copies.leave(connection.leaf, id);
+        self.census.leave(connection.leaf);
         self.uses -= connection.uses.len();
         self.changes.push(Change::Unassign(id));
     }
@@ -225,6 +273,8 @@ impl Connections {
             self.by_endpoints.remove(&endpoints);
             self.changes.push(Change::Forget(endpoints));
         }
+        self.copies.expire(now);
+        self.shelter_homeless();
         self.partitions.expire(now);
         self.groups.expire(now, &mut self.to_identify);
 

@@ -6,11 +6,12 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 
 use super::connection::Connection;
+use super::copies::Copies;
 use super::groups::GroupSource;
-use super::rules;
-use super::shares;
+use super::outlook::Outlook;
+use super::status::path;
 use super::topics::Topics;
-use super::usage::Usage;
+use super::{application, rules};
 use crate::model::*;
 
 /// A class with less of a connection's recent bytes than this does not make it mixed.
@@ -20,6 +21,7 @@ pub fn status(
     now: Instant,
     policy: &Policy,
     topics: &Topics,
+    copies: &Copies,
     connection: &Connection,
 ) -> ConnectionStatus {
     let ConnectionState { endpoints, identity, from_start, .. } = &connection.state;
@@ -32,7 +34,7 @@ pub fn status(
     let text = |name: &Option<Name>| name.as_ref().map(Name::to_string);
     ConnectionStatus {
         peer: endpoints.peer,
-        listener: endpoints.local.port(),
+        listener: policy.listener_of(endpoints),
         tls: policy.is_tls(endpoints.local.port()),
         met_mid_stream: !from_start,
         sni: text(&identity.sni),
@@ -41,7 +43,7 @@ pub fn status(
         software: text(&identity.software),
         groups: connection.belonging.groups.iter().map(Name::to_string).collect(),
         topics: busiest.into_iter().map(|(topic, _)| topics.label(topic)).collect(),
-        class: policy[connection.class].path.clone(),
+        class: path(policy, copies, connection.leaf),
         mixed: !mix(now, policy, connection).is_empty(),
         rate: PerDirection::from_fn(|direction| connection.gauges[direction].rate(now)),
         lag: connection.lag,
@@ -79,7 +81,7 @@ fn values(facts: &Facts) -> [(&'static str, Option<String>); 11] {
 pub fn check_possible(policy: &Policy, facts: &Facts) -> Result<()> {
     let Some(port) = facts.listener else { return Ok(()) };
     ensure!(
-        policy.listeners.iter().any(|one| one.port == port),
+        policy.role(port).is_some(),
         "port {port} is not among `listeners`, so its traffic is the host's own"
     );
     let hidden = values(facts)
@@ -94,8 +96,8 @@ pub fn check_possible(policy: &Policy, facts: &Facts) -> Result<()> {
     Ok(())
 }
 
-/// The class of facts that the user gave, and why.
-pub fn of_facts(policy: &Policy, facts: &Facts) -> (ClassId, Explanation) {
+/// The class of facts that the user gave, the name of their copy of it, and why.
+pub fn of_facts(policy: &Policy, facts: &Facts) -> (ClassId, Option<Name>, Explanation) {
     let class = rules::classify(policy, facts);
     let decision = |id: ClassId| {
         let reason = match rules::entry(policy, id, facts) {
@@ -106,25 +108,25 @@ pub fn of_facts(policy: &Policy, facts: &Facts) -> (ClassId, Explanation) {
             None if id == ClassId::HOST => {
                 "takes the host's traffic that no `destination` matches".into()
             }
+            None if id.is_system() => "takes all of its listener's traffic".into(),
             None => "takes what its siblings do not match".into(),
         };
         Decision { class: policy[id].path.clone(), reason }
     };
     let mut steps: Vec<_> = policy.lineage(class).map(decision).collect();
     steps.reverse();
+    let each = policy[class].each.as_ref();
+    let name = each.and_then(|each| application::copy_name(each, facts));
+    if let Some((each, name)) = each.zip(name.as_ref()) {
+        let keys: Vec<_> = each.by.iter().map(EachKey::to_string).collect();
+        let reason = format!("is its even share for each {}", keys.join(" and "));
+        steps.push(Decision { class: format!("{}/{name}", policy[class].path), reason });
+    }
     let given = values(facts).into_iter().filter(|(_, value)| value.is_some());
     let facts =
         given.map(|(key, value)| Fact { key: key.into(), value, source: "given".into() }).collect();
-    (
-        class,
-        Explanation {
-            class: policy[class].path.clone(),
-            facts,
-            steps,
-            mix: Vec::new(),
-            held_back: None,
-        },
-    )
+    let path = steps.last().map(|step| step.class.clone()).unwrap_or_default();
+    (class, name, Explanation { class: path, facts, steps, mix: Vec::new(), held_back: None })
 }
 
 /// Explains a connection by the busiest of the partitions that put it in its class.
@@ -132,12 +134,10 @@ pub fn of_connection(
     now: Instant,
     policy: &Policy,
     topics: &Topics,
+    copies: &Copies,
     connection: &Connection,
 ) -> Explanation {
-    let deciding = connection.uses.iter().filter(|(_, used)| used.class == connection.class);
-    let key = deciding
-        .max_by(|a, b| a.1.recent.get(now).total_cmp(&b.1.recent.get(now)))
-        .map(|(key, _)| key);
+    let key = connection.leading_use(now);
     let (facts, _) = connection.classify(policy, topics, key);
     let (is_tls, groups) =
         (policy.is_tls(connection.state.endpoints.local.port()), &connection.belonging.groups);
@@ -177,9 +177,10 @@ pub fn of_connection(
         value,
     });
     Explanation {
+        class: path(policy, copies, connection.leaf),
         facts: sourced.collect(),
         mix: mix(now, policy, connection),
-        ..of_facts(policy, &facts).1
+        ..of_facts(policy, &facts).2
     }
 }
 
@@ -204,17 +205,19 @@ fn topic_source(topics: &Topics, topic: &TopicRef) -> String {
     format!("its requests, as the id {id}, {named_by}")
 }
 
-pub fn hold(policy: &Policy, direction: Direction, usage: &Usage, class: ClassId) -> Hold {
-    if usage.demand(class) != Rate::UNLIMITED {
+pub fn hold(policy: &Policy, copies: &Copies, outlook: &Outlook, leaf: ClassId) -> Hold {
+    if outlook.hungry.get(leaf.index()) != Some(&true) {
         return Hold::Nothing;
     }
-    let shares = shares::allocate(policy, direction, |id| usage.demand(id));
-    let reached = |id: ClassId| {
-        Some((id, policy[id].limit[direction].filter(|limit| shares[id.index()].rate >= *limit)?))
+    let (tree, share) = (&copies.tree, |id: ClassId| outlook.shares[id.index()]);
+    let at_soft_limit = |id: ClassId| {
+        let limit =
+            tree[id].terms.soft_limit[outlook.direction].filter(|soft| *soft == share(id).offer)?;
+        Some(Hold::SoftLimit { class: path(policy, copies, id), limit })
     };
-    match policy.lineage(class).find_map(reached) {
-        Some((id, limit)) if id == class => Hold::OwnLimit { limit },
-        Some((id, limit)) => Hold::ParentLimit { class: policy[id].path.clone(), limit },
-        None => Hold::LinkFull { share: shares[class.index()].rate },
-    }
+    tree.lineage(leaf).find_map(at_soft_limit).unwrap_or_else(|| match share(leaf).bound {
+        Some(id) if id == leaf => Hold::OwnLimit { limit: share(id).offer },
+        Some(id) => Hold::ParentLimit { class: path(policy, copies, id), limit: share(id).offer },
+        None => Hold::LinkFull { share: share(leaf).offer },
+    })
 }

@@ -2,29 +2,40 @@
 //!
 //! Observations and readings go in with the time; changes for the kernel and snapshots come out.
 
+mod application;
+mod census;
 mod connection;
 mod connections;
+mod control;
+mod copies;
+mod debts;
 mod explain;
 mod gauge;
 mod groups;
 mod mix;
-mod quanta;
+mod outlook;
+mod pressure;
 mod rules;
 mod shape;
 pub mod shares;
+mod status;
 mod throughput;
 mod topics;
+pub mod tree;
+mod trims;
+mod tuner;
 mod usage;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
 use connections::Connections;
-use quanta::Tuner;
-use usage::Usage;
+use control::Control;
+pub use status::forecast;
+use tree::Tree;
 
 use crate::model::*;
 
@@ -34,18 +45,16 @@ const MAX_QUESTIONS: usize = 1000;
 pub struct Engine {
     policy: Arc<Policy>,
     connections: Connections,
-    usage: PerDirection<Usage>,
-    tuners: PerDirection<Tuner>,
+    controls: PerDirection<Control>,
+    /// Where each copy's counters stood when it got its name.
+    starts: HashMap<ClassId, PerDirection<Reading>>,
 }
 
 impl Engine {
     pub fn new(policy: Arc<Policy>) -> Self {
-        Self {
-            connections: Connections::new(policy.clone()),
-            usage: PerDirection::default(),
-            tuners: PerDirection::from_fn(|direction| Tuner::new(&policy, direction)),
-            policy,
-        }
+        let connections = Connections::new(policy.clone());
+        let controls = PerDirection::from_fn(|one| Control::new(&connections.copies.tree, one));
+        Self { policy, connections, controls, starts: HashMap::new() }
     }
 
     /// Classes the connections that `observations` tell something new of.
@@ -55,26 +64,58 @@ impl Engine {
         observations: impl IntoIterator<Item = Observation>,
     ) -> Vec<Change> {
         for observation in observations {
+            if observation == Observation::Surge {
+                self.controls.produce.outlook.note_surge(now);
+            }
             self.connections.observe(now, observation);
         }
-        self.connections.settle(now)
+        let changes = self.connections.settle(now);
+        self.after_new_copies(changes)
     }
 
-    /// Retunes a direction's weights to its latest readings, which are by [`ClassId`].
+    /// A copy must exist before a connection is sent to it.
+    fn after_new_copies(&mut self, changes: Vec<Change>) -> Vec<Change> {
+        let copies = &mut self.connections.copies;
+        for id in copies.renamed.drain(..) {
+            Direction::BOTH.iter().for_each(|&one| self.controls[one].outlook.debts.forgive(id));
+            self.starts
+                .insert(id, PerDirection::from_fn(|one| self.controls[one].usage.latest(id)));
+        }
+        let new = self.controls.produce.size()..copies.tree.size();
+        let add = |_| {
+            Change::Add(
+                PerDirection::from_fn(|one| self.controls[one].add_copy(&copies.tree)).into(),
+            )
+        };
+        new.map(add).chain(changes).collect()
+    }
+
+    /// Follows a direction's latest readings, which are by [`ClassId`].
     pub fn measure(
         &mut self,
         now: Instant,
         direction: Direction,
         readings: Vec<Reading>,
     ) -> Vec<Change> {
-        let usage = &mut self.usage[direction];
-        usage.record(now, readings);
-        self.tuners[direction].retune(&self.policy, usage)
+        let (Connections { copies, census, .. }, control) =
+            (&mut self.connections, &mut self.controls[direction]);
+        let changes = control.measure(now, &copies.tree, census, readings);
+        // A name cannot shed its debt by staying away.
+        for id in copies.tree.ids().filter(|&id| control.outlook.debts.of(id).is_some()) {
+            copies.touch(now, id);
+        }
+        changes
+    }
+
+    /// Whether shares must be followed closely, even if nothing is queued.
+    pub fn is_link_full(&self) -> bool {
+        Direction::BOTH.iter().any(|&direction| self.controls[direction].outlook.is_link_full())
     }
 
     /// Lets go of what has ended or has long been idle.
     pub fn expire(&mut self, now: Instant) -> Vec<Change> {
-        self.connections.expire(now)
+        let changes = self.connections.expire(now);
+        self.after_new_copies(changes)
     }
 
     pub fn knows(&self, endpoints: &Endpoints) -> bool {
@@ -91,10 +132,9 @@ impl Engine {
     }
 
     pub fn connections(&self, now: Instant) -> Vec<ConnectionStatus> {
-        self.connections
-            .open()
-            .map(|one| explain::status(now, &self.policy, &self.connections.topics, one))
-            .collect()
+        let Connections { topics, copies, .. } = &self.connections;
+        let status = |one| explain::status(now, &self.policy, topics, copies, one);
+        self.connections.open().map(status).collect()
     }
 
     pub fn topics(&self, now: Instant) -> Vec<TopicStatus> {
@@ -106,52 +146,37 @@ impl Engine {
     pub fn explain_connection(&self, now: Instant, peer: SocketAddr) -> Option<Explanation> {
         let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
         let connection = self.connections.open().find(|one| one.state.endpoints.peer == peer)?;
-        Some(self.with_holds(
-            connection.class,
-            explain::of_connection(now, &self.policy, &self.connections.topics, connection),
-        ))
+        let Connections { topics, copies, .. } = &self.connections;
+        let explanation = explain::of_connection(now, &self.policy, topics, copies, connection);
+        Some(self.with_holds(Some(connection.leaf), explanation))
     }
 
     pub fn explain_facts(&self, facts: &Facts) -> Result<Explanation> {
         explain::check_possible(&self.policy, facts)?;
-        let (class, explanation) = explain::of_facts(&self.policy, facts);
-        Ok(self.with_holds(class, explanation))
+        let (class, name, explanation) = explain::of_facts(&self.policy, facts);
+        let copies = &self.connections.copies;
+        let leaf = name.map_or(Some(copies.tree.leaf_of(class)), |name| copies.find(class, &name));
+        Ok(self.with_holds(leaf, explanation))
     }
 
-    fn with_holds(&self, class: ClassId, explanation: Explanation) -> Explanation {
-        let hold =
-            |direction| explain::hold(&self.policy, direction, &self.usage[direction], class);
+    /// A name that has no copy is not sending.
+    fn with_holds(&self, leaf: Option<ClassId>, explanation: Explanation) -> Explanation {
+        let (policy, copies) = (&self.policy, &self.connections.copies);
+        let hold = |direction| {
+            let outlook = &self.controls[direction].outlook;
+            leaf.map_or(Hold::Nothing, |leaf| explain::hold(policy, copies, outlook, leaf))
+        };
         Explanation { held_back: Some(PerDirection::from_fn(hold)), ..explanation }
     }
 
     pub fn snapshot(&self, troubles: BTreeMap<String, u64>) -> Snapshot {
-        let policy = &*self.policy;
-        let blank = |class: &Class| ClassStatus {
-            path: class.path.clone(),
-            weight: class.weight,
-            connections: 0,
-            directions: PerDirection::from_fn(|direction| Traffic {
-                reservation: class.reservation[direction],
-                limit: class.limit[direction],
-                ..Traffic::default()
-            }),
-        };
-        let mut classes: Vec<_> = policy.classes.iter().map(blank).collect();
-        for id in self.connections.open().flat_map(|connection| policy.lineage(connection.class)) {
-            classes[id.index()].connections += 1;
-        }
-        for leaf in policy.leaves() {
-            for (id, direction) in
-                policy.lineage(leaf).flat_map(|id| Direction::BOTH.map(|d| (id, d)))
-            {
-                self.usage[direction].add_to(leaf, &mut classes[id.index()].directions[direction]);
-            }
-        }
-        classes.rotate_left(policy.ids().take_while(|id| id.is_system()).count());
+        let (policy, copies) = (&self.policy, &self.connections.copies);
+        let usage = PerDirection::from_fn(|direction| &self.controls[direction].usage);
+        let leaves = self.connections.open().map(|connection| connection.leaf);
         Snapshot {
             interface: policy.interface.clone(),
-            link: link_summary(policy),
-            classes,
+            link: status::link(policy),
+            classes: status::classes(policy, copies, usage, &self.starts, leaves),
             unnamed_topics: self.unnamed_topics(),
             troubles,
         }
@@ -159,46 +184,20 @@ impl Engine {
 }
 
 pub fn plan(policy: &Policy) -> Plan {
+    let tree = Tree::new(policy);
+    let leaf = |(network, class)| (network, tree.leaf_of(class));
     Plan {
-        shapes: PerDirection::from_fn(|direction| shape::shape(policy, direction)),
-        destinations: rules::destinations(policy),
+        shapes: PerDirection::from_fn(|direction| shape::shape(&tree, direction)),
+        destinations: rules::destinations(policy).into_iter().map(leaf).collect(),
+        surge: shape::surge(policy.capacity.produce),
+        default_class: tree.leaf_of(policy.default_class()),
     }
 }
 
 /// For a policy that no daemon is enforcing.
 pub fn explain_facts(policy: &Policy, facts: &Facts) -> Result<Explanation> {
     explain::check_possible(policy, facts)?;
-    Ok(explain::of_facts(policy, facts).1)
-}
-
-fn link_summary(policy: &Policy) -> PerDirection<LinkSummary> {
-    PerDirection::from_fn(|direction| {
-        let capacity = policy.capacity[direction];
-        LinkSummary { capacity: capacity.0, usable: capacity.usable() }
-    })
-}
-
-/// What each configured class gets when all are busy.
-pub fn forecast(policy: &Policy, warnings: Vec<String>) -> Forecast {
-    let shares = PerDirection::from_fn(|direction| {
-        // The system classes use their reservations and no more.
-        let demand = |id: ClassId| {
-            if id.is_system() { policy[id].reservation[direction] } else { Rate::UNLIMITED }
-        };
-        shares::allocate(policy, direction, demand)
-    });
-    let class = |id: ClassId| ClassForecast {
-        path: policy[id].path.clone(),
-        weight: policy[id].weight,
-        rules: policy[id].rules.iter().map(Rule::to_string).collect(),
-        directions: PerDirection::from_fn(|direction| ShareForecast {
-            reservation: policy[id].reservation[direction],
-            limit: policy[id].limit[direction],
-            all_busy: shares[direction][id.index()].rate,
-        }),
-    };
-    let classes = policy.ids().filter(|id| !id.is_system()).map(class).collect();
-    Forecast { interface: policy.interface.clone(), link: link_summary(policy), classes, warnings }
+    Ok(explain::of_facts(policy, facts).2)
 }
 
 #[cfg(test)]

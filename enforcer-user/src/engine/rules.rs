@@ -2,9 +2,14 @@
 
 use ipnet::IpNet;
 
-use crate::model::{ClassId, Condition, Facts, NameKey, Policy, Rule};
+use crate::model::{ClassId, Condition, Facts, Policy, Role, Rule};
 
 pub fn classify(policy: &Policy, facts: &Facts) -> ClassId {
+    match facts.listener.and_then(|port| policy.role(port)) {
+        Some(Role::Replication) => return ClassId::REPLICATION,
+        Some(Role::Controller) => return ClassId::CONTROLLER,
+        Some(Role::Client) | None => {}
+    }
     let mut level = &policy.top;
     loop {
         let chosen = match level.iter().find(|&&id| entry(policy, id, facts).is_some()) {
@@ -33,14 +38,7 @@ pub fn entry<'a>(policy: &'a Policy, id: ClassId, facts: &Facts) -> Option<(Clas
 fn holds(rule: &Rule, facts: &Facts) -> bool {
     rule.0.iter().all(|condition| match condition {
         Condition::Name(key, globs) => {
-            let name = match key {
-                NameKey::Topic => &facts.topic,
-                NameKey::Group => &facts.group,
-                NameKey::ClientId => &facts.client_id,
-                NameKey::User => &facts.user,
-                NameKey::Sni => &facts.sni,
-            };
-            name.as_ref().is_some_and(|name| globs.matches(name.raw()))
+            facts.name(*key).is_some_and(|name| globs.matches(name.raw()))
         }
         Condition::Source(networks) => {
             facts.source.is_some_and(|peer| networks.iter().any(|net| net.contains(&peer)))

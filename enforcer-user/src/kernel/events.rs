@@ -85,6 +85,8 @@ impl Decoder {
             let Some(event) = ring.next() else { return (observations, true) };
             if let Ok(event) = try_pod_read_unaligned(&event) {
                 observations.push(self.connection(event));
+            } else if event.len() == size_of::<layout::SurgeEvent>() {
+                observations.push(Observation::Surge);
             } else if let Ok(SightingEvent { sighting, amount }) = try_pod_read_unaligned(&event) {
                 // Past this, most have no tally to collect, since the kernel's map is full too.
                 if self.last_heard.len() < 2 * layout::MAX_TALLIES

@@ -13,13 +13,14 @@ use rtnetlink::packet_route::RouteNetlinkMessage::{
 use rtnetlink::packet_route::tc::{TcAttribute, TcHandle, TcMessage, TcOption, TcStats2};
 
 use super::netlink::{IfIndex, Netlink};
-use crate::model::{Allowance, Bytes, ClassId, Lanes, Rate, Shape, Turn};
+use crate::model::{Allowance, Bytes, ClassId, Rate, Shape};
 
 /// "KE". A root qdisc with this handle is ours.
 const MAJOR: u16 = 0x4b45;
 pub const QDISC: TcHandle = TcHandle { major: MAJOR, minor: 0 };
 const LINK: TcHandle = TcHandle { major: MAJOR, minor: 1 };
 const FIRST_MINOR: u16 = 0x10;
+const NEW: u16 = NLM_F_CREATE | NLM_F_EXCL;
 /// Packets, for the queues that empty at once.
 const SHORT_QUEUE: u32 = 10_000;
 
@@ -85,18 +86,23 @@ impl HtbClass {
         Self { handle, parent, assured, ceiling, quantum: Bytes(1 << 16), prio: 0 }
     }
 
-    fn borrowing(shape: &Shape, class: ClassId, lanes: Lanes) -> Self {
-        let mut ceiling = shape.classes[class.index()].ceiling;
-        if let Some(rate) = lanes.turn.ceiling.filter(|rate| *rate < ceiling.rate) {
-            ceiling = Allowance { rate, burst: ceiling.burst.min(Bytes(rate.0 / 10)) };
-        }
-        let plain = Self::plain(
-            handle(class, Part::Borrowing),
-            handle(class, Part::Node),
-            lanes.assured,
-            ceiling,
-        );
-        Self { quantum: lanes.turn.quantum, prio: u32::from(!lanes.urgent), ..plain }
+    fn node(shape: &Shape, id: ClassId) -> Self {
+        let class = &shape.classes[id.index()];
+        let parent = class.parent.map_or(LINK, |parent| handle(parent, Part::Node));
+        Self::plain(handle(id, Part::Node), parent, class.assured, class.ceiling)
+    }
+
+    /// Leaves have no ceiling of their own: their node's counts both.
+    fn leaf(shape: &Shape, id: ClassId, part: Part) -> Self {
+        let open =
+            Allowance { rate: shape.link.rate + shape.link.rate, burst: Bytes(shape.link.rate.0) };
+        Self::plain(handle(id, part), handle(id, Part::Node), open, open)
+    }
+
+    fn borrowing(shape: &Shape, id: ClassId) -> Result<Self> {
+        let queue = shape.classes[id.index()].queue.context("only a leaf has turns")?;
+        let (assured, quantum, prio) = (queue.assured, queue.quantum, id.precedence() as u32);
+        Ok(Self { assured, quantum, prio, ..Self::leaf(shape, id, Part::Borrowing) })
     }
 
     async fn put(&self, netlink: &Netlink, device: IfIndex, flags: u16) -> Result<()> {
@@ -157,7 +163,6 @@ fn message(
 }
 
 pub async fn build(netlink: &Netlink, device: IfIndex, shape: &Shape) -> Result<()> {
-    const NEW: u16 = NLM_F_CREATE | NLM_F_EXCL;
     // `struct tc_htb_glob`: version, rate2quantum, default class, and two unused words.
     let options = vec![
         option(TCA_HTB_INIT, &[HTB_VERSION, 10, 0, 0, 0]),
@@ -170,54 +175,55 @@ pub async fn build(netlink: &Netlink, device: IfIndex, shape: &Shape) -> Result<
         .context("cannot add an HTB qdisc (the kernel needs CONFIG_NET_SCH_HTB)")?;
     HtbClass::plain(LINK, QDISC, shape.link, shape.link).put(netlink, device, NEW).await?;
 
-    for (id, class) in (0..).map(ClassId).zip(&shape.classes) {
-        let node = handle(id, Part::Node);
-        let parent = class.parent.map_or(LINK, |parent| handle(parent, Part::Node));
-        HtbClass::plain(node, parent, class.assured, class.ceiling)
-            .put(netlink, device, NEW)
-            .await?;
-        let Some(lanes) = class.lanes else { continue };
-
-        // The meter bounds what enters the green leaf, so HTB need never hold it back.
-        let open =
-            Allowance { rate: shape.link.rate + shape.link.rate, burst: Bytes(shape.link.rate.0) };
-        let green = HtbClass::plain(handle(id, Part::Green), node, open, open);
-        let borrowing = HtbClass::borrowing(shape, id, lanes);
-        for (leaf, kind, limit) in
-            [(green, "pfifo", SHORT_QUEUE), (borrowing, "bfifo", lanes.queue.0 as u32)]
-        {
-            leaf.put(netlink, device, NEW).await?;
-            let fifo = message(
-                device,
-                TcHandle::UNSPEC,
-                leaf.handle,
-                kind,
-                TcAttribute::Other(nla(TCA_OPTIONS, &limit)),
-            );
-            netlink
-                .change(NewQueueDiscipline(fifo), NLM_F_CREATE | NLM_F_REPLACE)
-                .await
-                .context("cannot add a queue")?;
-        }
+    for id in (0..shape.classes.len() as u32).map(ClassId) {
+        add(netlink, device, shape, id).await?;
     }
     Ok(())
 }
 
-pub async fn set_turn(
+pub async fn add(netlink: &Netlink, device: IfIndex, shape: &Shape, id: ClassId) -> Result<()> {
+    HtbClass::node(shape, id).put(netlink, device, NEW).await?;
+    let Some(queue) = shape.classes[id.index()].queue else { return Ok(()) };
+    // The meter bounds what enters the green leaf, so HTB need never hold it back.
+    let green = HtbClass::leaf(shape, id, Part::Green);
+    for (leaf, kind, limit) in [
+        (green, "pfifo", SHORT_QUEUE),
+        (HtbClass::borrowing(shape, id)?, "bfifo", queue.size.0 as u32),
+    ] {
+        leaf.put(netlink, device, NEW).await?;
+        let limit = TcAttribute::Other(nla(TCA_OPTIONS, &limit));
+        let fifo = message(device, TcHandle::UNSPEC, leaf.handle, kind, limit);
+        netlink
+            .change(NewQueueDiscipline(fifo), NLM_F_CREATE | NLM_F_REPLACE)
+            .await
+            .context("cannot add a queue")?;
+    }
+    Ok(())
+}
+
+/// Brings a class's ceiling in line with `shape`.
+pub async fn set_ceiling(
     netlink: &Netlink,
     device: IfIndex,
     shape: &Shape,
-    class: ClassId,
-    turn: Turn,
+    id: ClassId,
 ) -> Result<()> {
-    let lanes = shape.classes[class.index()].lanes.context("only a leaf has turns")?;
-    HtbClass::borrowing(shape, class, Lanes { turn, ..lanes }).put(netlink, device, 0).await
+    HtbClass::node(shape, id).put(netlink, device, 0).await
+}
+
+/// Likewise its quantum.
+pub async fn set_quantum(
+    netlink: &Netlink,
+    device: IfIndex,
+    shape: &Shape,
+    id: ClassId,
+) -> Result<()> {
+    HtbClass::borrowing(shape, id)?.put(netlink, device, 0).await
 }
 
 /// What HTB counts of a class, or of the whole tree.
 #[derive(Clone, Copy, Default)]
 pub struct Queue {
-    pub sent: Bytes,
     pub backlog: Bytes,
     pub drops: u64,
 }
@@ -229,13 +235,8 @@ impl Queue {
             if let TcAttribute::Stats2(stats) = one { Some(stats) } else { None }
         });
         for stat in stats.flatten() {
-            match stat {
-                TcStats2::Queue(counts) => {
-                    (queue.backlog, queue.drops) =
-                        (Bytes(counts.backlog.into()), counts.drops.into())
-                }
-                TcStats2::Basic(counts) => queue.sent = Bytes(counts.bytes),
-                _ => {}
+            if let TcStats2::Queue(counts) = stat {
+                (queue.backlog, queue.drops) = (Bytes(counts.backlog.into()), counts.drops.into());
             }
         }
         queue
@@ -266,7 +267,6 @@ pub async fn read_classes(
         let Some(sum) = queues.get_mut(usize::from(number / 4)) else { continue };
         if number % 4 != Part::Node as u16 {
             let leaf = Queue::of(&class);
-            sum.sent.0 += leaf.sent.0;
             sum.backlog.0 += leaf.backlog.0;
             sum.drops += leaf.drops;
         }

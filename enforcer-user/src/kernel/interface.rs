@@ -15,6 +15,7 @@ use super::{htb, veth};
 pub struct Interface {
     pub name: String,
     pub index: IfIndex,
+    pub mtu: u32,
     is_ethernet: bool,
     queue_length: u32,
 }
@@ -86,15 +87,16 @@ impl Interface {
 
 impl From<LinkMessage> for Interface {
     fn from(link: LinkMessage) -> Self {
-        let (mut name, mut queue_length) = (String::new(), 0);
+        let (mut name, mut mtu, mut queue_length) = (String::new(), 0, 0);
         for attribute in link.attributes {
             match attribute {
                 LinkAttribute::IfName(value) => name = value,
+                LinkAttribute::Mtu(value) => mtu = value,
                 LinkAttribute::TxQueueLen(value) => queue_length = value,
                 _ => {}
             }
         }
         let is_ethernet = link.header.link_layer_type == LinkLayerType::Ether;
-        Self { name, index: IfIndex(link.header.index), is_ethernet, queue_length }
+        Self { name, index: IfIndex(link.header.index), mtu, is_ethernet, queue_length }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
@@ -9,12 +10,18 @@ use aya::maps::lpm_trie::{Key, LpmTrie};
 use aya::maps::{Array, HashMap, Map, MapData, MapError, PerCpuArray};
 use enforcer_ebpf::flow::Flow;
 use enforcer_ebpf::maps::{self, ClassIndex, FlowId, FlowKey, Port, Settings, Trouble};
-use enforcer_ebpf::meter::{Contract, Meter, Pace, Slot};
+use enforcer_ebpf::meter::{Contract, Meter, Nanos, Pace, SECOND, Slot};
 use enforcer_ebpf::packet::Address;
+use enforcer_ebpf::pressure::{self, Pulse};
+use enforcer_ebpf::window::Path;
 use ipnet::IpNet;
+use rustix::time::{ClockId, clock_gettime};
 
 use super::htb::{self, Part};
 use crate::model::*;
+
+/// How long pressures outlast the daemon's last reading.
+const LEASE: Nanos = SECOND;
 
 /// Lets aya copy a type that `enforcer-ebpf` has shown to be plain bytes.
 #[derive(Clone, Copy)]
@@ -31,6 +38,14 @@ pub(super) fn take<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &st
         .with_context(|| format!("map {name}"))
 }
 
+/// What the programs must know of the interface, and of the veth that shapes its incoming packets.
+#[derive(Clone, Copy, Default)]
+pub struct Devices {
+    pub interface: u32,
+    pub detour: u32,
+    pub mtu: u32,
+}
+
 pub struct Maps {
     settings: Array<MapData, Raw<Settings>>,
     ports: Array<MapData, Raw<Port>>,
@@ -40,6 +55,10 @@ pub struct Maps {
     assigned: HashMap<MapData, FlowId, ClassIndex>,
     flows: HashMap<MapData, Raw<FlowKey>, Raw<Flow>>,
     troubles: PerCpuArray<MapData, u64>,
+    paths: HashMap<MapData, FlowId, Raw<Path>>,
+    pressures: Array<MapData, Raw<pressure::Pressure>>,
+    pulse: Array<MapData, Raw<Pulse>>,
+    tick: u32,
 }
 
 impl Maps {
@@ -53,34 +72,37 @@ impl Maps {
             assigned: take(ebpf, "ASSIGNED")?,
             flows: take(ebpf, "FLOWS")?,
             troubles: take(ebpf, "TROUBLES")?,
+            paths: take(ebpf, "PATHS")?,
+            pressures: take(ebpf, "PRESSURES")?,
+            pulse: take(ebpf, "PULSE")?,
+            tick: 0,
         })
     }
 
-    /// `interface` and `detour` are device indexes.
-    pub fn configure(
-        &mut self,
-        policy: &Policy,
-        plan: &Plan,
-        interface: u32,
-        detour: u32,
-    ) -> Result<()> {
+    pub fn configure(&mut self, policy: &Policy, plan: &Plan, devices: Devices) -> Result<()> {
         let mut seed = [0; 8];
         rustix::rand::getrandom(&mut seed, rustix::rand::GetRandomFlags::empty())?;
         let settings = Settings {
             seed: u64::from_ne_bytes(seed),
-            interface,
-            detour,
+            interface: devices.interface,
+            detour: devices.detour,
             unqueued: htb::QDISC.into(),
-            default_class: policy.default_class().0,
-            destinations: plan.destinations.len() as u64,
+            default_class: plan.default_class.0,
+            destinations: plan.destinations.len() as u32,
+            dscp: policy.dscp.into(),
+            padding: 0,
+            mtu: devices.mtu,
+            surge: pace(plan.surge),
         };
         self.settings.set(0, Raw(settings), 0)?;
         for listener in &policy.listeners {
-            self.ports.set(
-                listener.port.into(),
-                Raw(if listener.tls { Port::TLS } else { Port::PLAINTEXT }),
-                0,
-            )?;
+            let port = match listener.role {
+                Role::Client if listener.tls => Port::TLS,
+                Role::Client => Port::PLAINTEXT,
+                Role::Replication => Port::REPLICATION,
+                Role::Controller => Port::CONTROLLER,
+            };
+            self.ports.set(listener.port.into(), Raw(port), 0)?;
         }
         // IPv4 is mapped into IPv6, but no IPv6 network may take it in.
         let ipv4 = (IpNet::V4(Default::default()), ClassId::HOST);
@@ -93,15 +115,48 @@ impl Maps {
             )?;
         }
         for direction in Direction::BOTH {
-            for id in policy.ids() {
-                self.contracts.set(
-                    slot(id, direction),
-                    Raw(contract(&plan.shapes[direction], id, direction)),
-                    0,
-                )?;
+            let shape = &plan.shapes[direction];
+            for id in (0..shape.classes.len() as u32).map(ClassId) {
+                self.set_contract(shape, id, direction)?;
             }
         }
         Ok(())
+    }
+
+    pub(super) fn set_contract(
+        &mut self,
+        shape: &Shape,
+        id: ClassId,
+        direction: Direction,
+    ) -> Result<()> {
+        Ok(self.contracts.set(slot(id, direction), Raw(contract(shape, id, direction)), 0)?)
+    }
+
+    pub fn press(&mut self, id: ClassId, direction: Direction, pressure: Pressure) -> Result<()> {
+        let nanos = |time: Option<Duration>| time.unwrap_or_default().as_nanos() as Nanos;
+        let Pressure { credit, throttle, .. } = pressure;
+        let raw = pressure::Pressure {
+            connection_rate: pressure.window.unwrap_or_default().rate.0,
+            connection_queue: pressure.window.unwrap_or_default().burst.0,
+            queue_wait: nanos(pressure.queue_wait),
+            throttle: nanos(throttle.and_then(|throttle| throttle.wait)),
+            debt: nanos(throttle.and_then(|throttle| throttle.debt)),
+            limit: throttle.map(|throttle| Pace::new(throttle.limit.0, 0)).unwrap_or_default(),
+            desk: slot(credit.map_or(id, |credit| credit.desk), direction),
+            padding: 0,
+            oversize: credit.map_or(0, |credit| credit.oversize.map_or(u32::MAX, narrow)),
+            fetch_bytes: pressure.fetch_bytes.map_or(0, narrow),
+        };
+        Ok(self.pressures.set(slot(id, direction), Raw(raw), 0)?)
+    }
+
+    pub fn pulse(&mut self) -> Result<()> {
+        self.tick = self.tick.wrapping_add(1);
+        Ok(self.pulse.set(0, Raw(Pulse { until: now() + LEASE, tick: self.tick.into() }), 0)?)
+    }
+
+    pub(super) fn set_path(&mut self, connection: ConnectionId, path: Path) -> Result<()> {
+        Ok(self.paths.insert(connection.0, Raw(path), 0)?)
     }
 
     pub fn assign(&mut self, connection: ConnectionId, class: ClassId) -> Result<()> {
@@ -109,7 +164,7 @@ impl Maps {
     }
 
     pub(super) fn unassign(&mut self, connection: ConnectionId) -> Result<()> {
-        removed(self.assigned.remove(&connection.0))
+        removed(self.assigned.remove(&connection.0)).and(removed(self.paths.remove(&connection.0)))
     }
 
     pub(super) fn forget(&mut self, endpoints: &Endpoints) -> Result<()> {
@@ -127,12 +182,22 @@ impl Maps {
         self.flows.keys().map(|key| Ok(endpoints(&key?.0))).collect()
     }
 
-    pub fn colours(&self, direction: Direction, classes: usize) -> Result<Vec<Reading>> {
+    /// Without what only the queues know.
+    pub fn readings(&self, direction: Direction, classes: usize) -> Result<Vec<Reading>> {
         let reading = |id| {
             let Raw(meter) = self.meters.get(&slot(ClassId(id), direction), 0)?;
             let [green, yellow, red] =
                 [meter.green_bytes, meter.yellow_bytes, meter.red_bytes].map(|n| Bytes(n.get()));
-            Ok(Reading { bytes: Colours { green, yellow, red }, ..Reading::default() })
+            let busiest = meter.busiest.get();
+            let is_current = (busiest >> 32) as u32 == self.tick;
+            Ok(Reading {
+                bytes: Colours { green, yellow, red },
+                headers: Bytes(meter.header_bytes.get()),
+                credit: Bytes(meter.credit_bytes.get()),
+                owed: Bytes(meter.owed_bytes.get()),
+                busiest: Bytes(if is_current { (busiest as u32).into() } else { 0 }),
+                ..Reading::default()
+            })
         };
         (0..classes as u32).map(reading).collect()
     }
@@ -143,6 +208,21 @@ impl Maps {
         };
         Trouble::ALL.into_iter().map(count).collect()
     }
+}
+
+/// On the programs' clock.
+fn now() -> Nanos {
+    let time = clock_gettime(ClockId::Monotonic);
+    time.tv_sec as Nanos * SECOND + time.tv_nsec as Nanos
+}
+
+fn pace(allowance: Allowance) -> Pace {
+    Pace::new(allowance.rate.0, allowance.burst.0)
+}
+
+/// No frame is larger.
+fn narrow(bytes: Bytes) -> u32 {
+    bytes.0.min(i32::MAX as u64) as u32
 }
 
 /// What is already gone need not be removed.
@@ -163,7 +243,6 @@ fn slot(class: ClassId, direction: Direction) -> Slot {
 
 fn contract(shape: &Shape, id: ClassId, direction: Direction) -> Contract {
     let class = |id: ClassId| &shape.classes[id.index()];
-    let pace = |allowance: Allowance| Pace::new(allowance.rate.0, allowance.burst.0);
     let limit_from = |start: Option<ClassId>| {
         let limited = std::iter::successors(start, |&id| class(id).parent)
             .find(|&id| class(id).peak.is_some());
@@ -172,11 +251,13 @@ fn contract(shape: &Shape, id: ClassId, direction: Direction) -> Contract {
     Contract {
         committed: pace(class(id).committed),
         peak: class(id).peak.map(pace).unwrap_or_default(),
-        lane: class(id).lanes.map(|lanes| pace(lanes.green)).unwrap_or_default(),
+        lane: pace(class(id).green),
         green_leaf: htb::handle(id, Part::Green).into(),
         borrowing_leaf: htb::handle(id, Part::Borrowing).into(),
         first_limit: limit_from(Some(id)),
         next_limit: limit_from(class(id).parent),
+        owner: slot(class(id).parent.filter(|_| class(id).is_copy).unwrap_or(id), direction),
+        fetch_bytes: class(id).fetch_bytes.map_or(u32::MAX, narrow),
     }
 }
 

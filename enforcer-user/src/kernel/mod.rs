@@ -7,6 +7,7 @@ mod maps;
 mod netlink;
 mod privileges;
 mod programs;
+mod sockets;
 mod veth;
 
 use std::collections::BTreeMap;
@@ -15,11 +16,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 pub use events::Events;
 use interface::{Claim, Interface};
-pub use maps::Maps;
+pub use maps::{Devices, Maps};
 use netlink::{IfIndex, Netlink};
 pub use programs::{Log, Programs};
 
-use crate::model::{Change, Direction, Endpoints, PerDirection, Plan, Policy, Reading, Shape};
+use crate::model::{
+    Change, ClassId, Direction, Endpoints, PerDirection, Plan, Policy, Reading, Shape,
+};
 
 /// Removing a qdisc drops what it holds, so it gets this long to empty first.
 const DRAIN_TIME: Duration = Duration::from_secs(1);
@@ -58,7 +61,12 @@ impl Prepared {
                 htb::build(&netlink, devices[direction], &plan.shapes[direction]).await?;
             }
             interface.restore_queue_length(&netlink).await?;
-            maps.configure(policy, &plan, interface.index.0, pair.shaper.0)?;
+            let Interface { index, mtu, .. } = interface;
+            maps.configure(
+                policy,
+                &plan,
+                Devices { interface: index.0, detour: pair.shaper.0, mtu },
+            )?;
             programs.attach(&interface.name, &pair.far_end)?;
             anyhow::Ok(devices)
         };
@@ -103,17 +111,53 @@ impl Datapath {
             Change::Assign(connection, class) => self.maps.assign(connection, class),
             Change::Unassign(connection) => self.maps.unassign(connection),
             Change::Forget(endpoints) => self.maps.forget(&endpoints),
-            Change::Turn(direction, class, turn) => {
-                htb::set_turn(
-                    &self.netlink,
-                    self.devices[direction],
-                    &self.shapes[direction],
-                    class,
-                    turn,
-                )
-                .await
+            Change::Survey(connection, endpoints) => {
+                let path = sockets::path(self.interface.index, &endpoints)?;
+                path.map_or(Ok(()), |path| self.maps.set_path(connection, path))
+            }
+            Change::Add(shapes) => {
+                let id = ClassId(self.shapes.produce.classes.len() as u32);
+                Direction::BOTH.iter().for_each(|&one| self.shapes[one].classes.push(shapes[one]));
+                // One direction's device may be gone.
+                let mut added = Ok(());
+                for direction in Direction::BOTH {
+                    let shape = &self.shapes[direction];
+                    self.maps.set_contract(shape, id, direction)?;
+                    added = added
+                        .and(htb::add(&self.netlink, self.devices[direction], shape, id).await);
+                }
+                added.and(self.interface.restore_queue_length(&self.netlink).await)
+            }
+            Change::Ceiling(direction, id, ceiling) => {
+                let shape = &mut self.shapes[direction];
+                shape.classes[id.index()].ceiling = ceiling;
+                htb::set_ceiling(&self.netlink, self.devices[direction], shape, id).await
+            }
+            Change::Quantum(direction, id, quantum) => {
+                let shape = &mut self.shapes[direction];
+                shape.classes[id.index()]
+                    .queue
+                    .iter_mut()
+                    .for_each(|queue| queue.quantum = quantum);
+                htb::set_quantum(&self.netlink, self.devices[direction], shape, id).await
+            }
+            Change::Press(direction, id, pressure) => self.maps.press(id, direction, pressure),
+        }
+    }
+
+    /// Renews the pressures, and starts the next count of each class's busiest connection.
+    pub fn pulse(&mut self) -> Result<()> {
+        self.maps.pulse()
+    }
+
+    /// Costs the same however large the tree.
+    pub async fn has_backlog(&self) -> bool {
+        for device in Direction::BOTH.map(|direction| self.devices[direction]) {
+            if htb::read_whole(&self.netlink, device).await.is_ok_and(|whole| whole.backlog.0 > 0) {
+                return true;
             }
         }
+        false
     }
 
     /// Every class's counters, by class id.
@@ -123,18 +167,23 @@ impl Datapath {
         let whole = whole.with_context(|| {
             format!("{direction} traffic on {} is not shaped", self.interface.name)
         })?;
-        let mut readings = self.maps.colours(direction, classes)?;
+        let mut readings = self.maps.readings(direction, classes)?;
         // Reading a large tree takes milliseconds, and tells nothing while all its queues are empty.
         let (all_drops, drops) = &mut self.drops[direction];
         if whole.backlog.0 > 0 || whole.drops != *all_drops {
             let queues = htb::read_classes(&self.netlink, device, classes).await?;
             (*all_drops, *drops) = (whole.drops, queues.iter().map(|queue| queue.drops).collect());
             for (reading, queue) in readings.iter_mut().zip(queues) {
-                (reading.sent, reading.backlog) = (Some(queue.sent), queue.backlog);
+                reading.backlog = queue.backlog;
             }
         }
         readings.iter_mut().zip(drops).for_each(|(reading, drops)| reading.drops = *drops);
         Ok(readings)
+    }
+
+    /// The same without the queues, for a direction that has lost them.
+    pub fn read_meters(&self, direction: Direction) -> Vec<Reading> {
+        self.maps.readings(direction, self.shapes[direction].classes.len()).unwrap_or_default()
     }
 
     pub fn troubles(&self) -> Result<BTreeMap<String, u64>> {
@@ -149,14 +198,8 @@ impl Datapath {
     pub async fn remove(mut self) -> Result<()> {
         self.programs.stop_steering()?;
         let deadline = Instant::now() + DRAIN_TIME;
-        for device in Direction::BOTH.map(|direction| self.devices[direction]) {
-            while Instant::now() < deadline
-                && htb::read_whole(&self.netlink, device)
-                    .await
-                    .is_ok_and(|whole| whole.backlog.0 > 0)
-            {
-                tokio::time::sleep(Duration::from_millis(5)).await;
-            }
+        while Instant::now() < deadline && self.has_backlog().await {
+            tokio::time::sleep(Duration::from_millis(5)).await;
         }
         remove_devices(&self.netlink, &self.interface).await.map(drop)
     }

@@ -9,7 +9,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, Direction, PerDirection};
+use super::{Bytes, Direction, NameKey, PerDirection};
 
 /// A name from the wire. It is untrusted, so it prints with anything unusual escaped.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -143,6 +143,8 @@ pub enum Observation {
     },
     /// All that the cluster knows of, in place of what it said before.
     Members(Vec<Member>),
+    /// Incoming traffic is close to filling the link.
+    Surge,
 }
 
 /// Who said what a topic id is called, the least trusted first.
@@ -176,4 +178,16 @@ pub struct Facts {
     pub direction: Option<Direction>,
     pub lag: Option<u64>,
     pub destination: Option<IpNet>,
+}
+
+impl Facts {
+    pub fn name(&self, key: NameKey) -> Option<&Name> {
+        match key {
+            NameKey::Topic => self.topic.as_ref(),
+            NameKey::Group => self.group.as_ref(),
+            NameKey::ClientId => self.client_id.as_ref(),
+            NameKey::User => self.user.as_ref(),
+            NameKey::Sni => self.sni.as_ref(),
+        }
+    }
 }

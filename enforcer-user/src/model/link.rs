@@ -1,7 +1,8 @@
 //! From a link's speed to the Kafka bytes that it can carry.
 //!
 //! Contracts count TCP payload, HTB counts Ethernet frames, and the link also spends time on each
-//! frame's preamble, checksum and gap. All conversions assume full segments on an MTU of 1,500.
+//! frame's preamble, checksum and gap. These conversions assume full segments on an MTU of 1,500.
+//! The tuner corrects ceilings by the framing that it measures.
 
 use super::Rate;
 
@@ -12,8 +13,8 @@ const SEGMENT_ON_LINK: u64 = 1538;
 
 /// Kept off the link, so that the queue forms in our tree and not in the switch.
 const HEADROOM_PER_MILLE: u64 = 10;
-/// Reserved for each of the two system classes. Others borrow what they leave.
-const SYSTEM_PER_MILLE: u64 = 5;
+/// Reserved for the system classes together. Others borrow what they leave.
+const SYSTEM_PER_MILLE: u64 = 10;
 
 /// A link's sustained speed in one direction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,15 +30,14 @@ impl Capacity {
         self.payload(1000 - HEADROOM_PER_MILLE)
     }
 
-    pub fn per_system_class(self) -> Rate {
-        self.payload(SYSTEM_PER_MILLE)
-    }
-
-    /// What the configured classes can count on together.
-    pub fn usable(self) -> Rate {
-        self.payload(1000 - HEADROOM_PER_MILLE - 2 * SYSTEM_PER_MILLE)
+    /// What the system classes reserve, unless the file says otherwise.
+    pub fn for_system(self) -> Rate {
+        self.shaped() - self.payload(1000 - HEADROOM_PER_MILLE - SYSTEM_PER_MILLE)
     }
 }
+
+/// Bytes of frames for each byte of payload.
+pub const FRAMING: f64 = SEGMENT_FRAME as f64 / SEGMENT_PAYLOAD as f64;
 
 /// The rate that HTB must allow for `payload` to pass.
 pub fn framed(payload: Rate) -> Rate {

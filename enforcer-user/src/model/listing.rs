@@ -87,5 +87,6 @@ pub enum Hold {
     Nothing,
     OwnLimit { limit: Rate },
     ParentLimit { class: String, limit: Rate },
+    SoftLimit { class: String, limit: Rate },
     LinkFull { share: Rate },
 }

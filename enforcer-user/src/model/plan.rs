@@ -1,5 +1,7 @@
 //! What the engine wants of the kernel, and what the kernel measures for it.
 
+use std::time::Duration;
+
 use ipnet::IpNet;
 
 use super::{Bytes, ClassId, Colours, ConnectionId, Direction, Endpoints, PerDirection, Rate};
@@ -17,6 +19,10 @@ pub struct Plan {
     pub shapes: PerDirection<Shape>,
     /// The class of the host's own traffic, by the longest match on its peer.
     pub destinations: Vec<(IpNet, ClassId)>,
+    /// For connections that are not classed yet.
+    pub default_class: ClassId,
+    /// Incoming traffic beyond this wakes the daemon.
+    pub surge: Allowance,
 }
 
 /// One direction's meters and HTB tree. HTB's figures count whole frames, and the meters' payload.
@@ -27,57 +33,94 @@ pub struct Shape {
     pub classes: Vec<ClassShape>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ClassShape {
     pub parent: Option<ClassId>,
+    /// A copy draws on its parent's reservation and green lane.
+    pub is_copy: bool,
     /// HTB's `rate` and `ceil`.
     pub assured: Allowance,
     pub ceiling: Allowance,
     /// The meter's two buckets.
     pub committed: Allowance,
     pub peak: Option<Allowance>,
-    /// Only for classes that hold connections.
-    pub lanes: Option<Lanes>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Lanes {
     /// What may skip the queue.
     pub green: Allowance,
-    /// The most that may wait in the borrowing leaf.
-    pub queue: Bytes,
-    /// The part of the reservation that is the borrowing leaf's own.
-    pub assured: Allowance,
-    pub turn: Turn,
-    /// Borrows ahead of all other classes.
-    pub urgent: bool,
+    /// The most that a Fetch may ask for under its limits.
+    pub fetch_bytes: Option<Bytes>,
+    /// Only for classes that hold connections.
+    pub queue: Option<Queue>,
 }
 
-/// A borrowing leaf's claim on spare bandwidth.
+/// A borrowing leaf.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Turn {
+pub struct Queue {
+    /// The most that may wait in it.
+    pub size: Bytes,
+    /// The part of the reservation that is its own.
+    pub assured: Allowance,
+    /// Its turn at the spare bandwidth.
     pub quantum: Bytes,
-    /// Holds back a class for which even the least quantum is too much.
-    pub ceiling: Option<Rate>,
+}
+
+/// How the kernel eases a class's clients into what it gets. It lapses if the daemon dies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Pressure {
+    /// What each connection's window should carry, and how much of that may wait in the queue.
+    pub window: Option<Allowance>,
+    /// How long a packet may wait in the queue, if senders would repeat it by then.
+    pub queue_wait: Option<Duration>,
+    pub throttle: Option<Throttle>,
+    pub fetch_bytes: Option<Bytes>,
+    pub credit: Option<Credit>,
+}
+
+/// What to tell the clients of a class that a limit holds back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Throttle {
+    pub limit: Rate,
+    /// While they are being paced, and while the class owes for credit.
+    pub wait: Option<Duration>,
+    pub debt: Option<Duration>,
+}
+
+/// The terms on which a frame may pass ahead of its class's rate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Credit {
+    /// For frames with more than this to go. None while there is a debt.
+    pub oversize: Option<Bytes>,
+    /// In this class and all below it, one frame at a time has credit.
+    pub desk: ClassId,
 }
 
 /// One change to a running tree.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
     Assign(ConnectionId, ClassId),
     /// Drops a connection's class.
     Unassign(ConnectionId),
     /// Drops the kernel's state for a connection that has ended.
     Forget(Endpoints),
-    Turn(Direction, ClassId, Turn),
+    /// Asks a connection's socket for what its handshake would have told.
+    Survey(ConnectionId, Endpoints),
+    /// Adds a copy, which has the next id.
+    Add(Box<PerDirection<ClassShape>>),
+    Ceiling(Direction, ClassId, Allowance),
+    Quantum(Direction, ClassId, Bytes),
+    Press(Direction, ClassId, Pressure),
 }
 
 /// A class's counters in one direction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Reading {
     pub bytes: Colours,
-    /// What has left its leaves, in whole frames. Not read while nothing is queued.
-    pub sent: Option<Bytes>,
+    /// What the frames around `bytes` took.
+    pub headers: Bytes,
+    /// What has passed in the credit class instead, and the part of that which is owed.
+    pub credit: Bytes,
+    pub owed: Bytes,
+    /// The most that one connection has sent since the last reading.
+    pub busiest: Bytes,
     pub backlog: Bytes,
     pub drops: u64,
 }

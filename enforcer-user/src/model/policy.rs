@@ -1,29 +1,54 @@
 //! A configuration that has passed its checks.
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::ops::Index;
 use std::path::PathBuf;
 
-use enforcer_ebpf::maps::{CONTROL_CLASS, HOST_CLASS};
+use enforcer_ebpf::maps::{
+    CONTROL_CLASS, CONTROLLER_CLASS, CREDIT_CLASS, HOST_CLASS, REPLICATION_CLASS,
+};
 use ipnet::IpNet;
 
-use super::{Capacity, Condition, PerDirection, Rate, Rule};
+use super::{Bytes, Capacity, Condition, Direction, Endpoints, NameKey, PerDirection, Rate, Rule};
 
-/// A class's position in [`Policy::classes`], and in the kernel's maps.
+/// A class's position in [`Policy::classes`], and in the kernel's maps. The copies that `each`
+/// makes come after the policy's own classes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ClassId(pub u32);
 
 impl ClassId {
     pub const CONTROL: Self = Self(CONTROL_CLASS);
     pub const HOST: Self = Self(HOST_CLASS);
+    pub const CONTROLLER: Self = Self(CONTROLLER_CLASS);
+    pub const REPLICATION: Self = Self(REPLICATION_CLASS);
+    pub const CREDIT: Self = Self(CREDIT_CLASS);
+    pub const SYSTEM: [Self; 5] =
+        [Self::CONTROL, Self::HOST, Self::CONTROLLER, Self::REPLICATION, Self::CREDIT];
 
     pub fn index(self) -> usize {
         self.0 as usize
     }
 
     pub fn is_system(self) -> bool {
-        self == Self::CONTROL || self == Self::HOST
+        self.index() < Self::SYSTEM.len()
     }
+
+    pub fn precedence(self) -> Precedence {
+        match self {
+            Self::CONTROL | Self::CONTROLLER => Precedence::Urgent,
+            Self::REPLICATION => Precedence::Replication,
+            _ => Precedence::Ordinary,
+        }
+    }
+}
+
+/// Who borrows first, whatever the classes' priorities. The kernel keeps this order by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Precedence {
+    Urgent,
+    Replication,
+    Ordinary,
 }
 
 #[derive(Debug)]
@@ -36,14 +61,89 @@ pub struct Class {
     pub children: Vec<ClassId>,
     /// Any one must hold. A class with none matches what its children do.
     pub rules: Vec<Rule>,
+    pub terms: Terms,
+    pub each: Option<Each>,
+}
+
+/// What a class is promised, and what it is allowed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Terms {
     pub reservation: PerDirection<Rate>,
     pub weight: u32,
+    pub priority: i32,
     pub limit: PerDirection<Option<Rate>>,
+    pub soft_limit: PerDirection<Option<Rate>>,
+    pub burst: PerDirection<Option<Bytes>>,
+}
+
+impl Default for Terms {
+    fn default() -> Self {
+        let (reservation, limit, soft_limit, burst) = Default::default();
+        Self { reservation, weight: 1, priority: 0, limit, soft_limit, burst }
+    }
+}
+
+/// How a class is divided among names.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Each {
+    pub by: Vec<EachKey>,
+    /// For each copy.
+    pub limit: PerDirection<Option<Rate>>,
+}
+
+impl Each {
+    /// Whether a connection's copy depends on where most of its records go.
+    pub fn follows_records(&self) -> bool {
+        self.by.iter().any(|key| matches!(key, EachKey::Name(NameKey::Topic) | EachKey::Partition))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EachKey {
+    Application,
+    Name(NameKey),
+    Source,
+    Listener,
+    Partition,
+}
+
+impl EachKey {
+    pub const ALL: [Self; 9] = [
+        Self::Application,
+        Self::Name(NameKey::User),
+        Self::Name(NameKey::ClientId),
+        Self::Name(NameKey::Group),
+        Self::Name(NameKey::Topic),
+        Self::Partition,
+        Self::Source,
+        Self::Listener,
+        Self::Name(NameKey::Sni),
+    ];
+}
+
+impl fmt::Display for EachKey {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Application => f.write_str("application"),
+            Self::Name(key) => key.fmt(f),
+            Self::Source => f.write_str("source"),
+            Self::Listener => f.write_str("listener"),
+            Self::Partition => f.write_str("partition"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Client,
+    Replication,
+    Controller,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Listener {
     pub port: u16,
+    pub role: Role,
     pub tls: bool,
 }
 
@@ -59,6 +159,7 @@ pub struct ClusterAccess {
 pub struct Policy {
     pub interface: String,
     pub capacity: PerDirection<Capacity>,
+    pub dscp: bool,
     pub listeners: Vec<Listener>,
     pub log_dirs: Vec<PathBuf>,
     pub cluster: Option<ClusterAccess>,
@@ -80,6 +181,32 @@ impl Policy {
     /// `id`, its parent, and so on up.
     pub fn lineage(&self, id: ClassId) -> impl Iterator<Item = ClassId> + Clone {
         std::iter::successors(Some(id), |&id| self[id].parent)
+    }
+
+    /// What the configured classes can count on together.
+    pub fn usable(&self, direction: Direction) -> Rate {
+        let reserved = ClassId::SYSTEM.map(|id| self[id].terms.reservation[direction]);
+        self.capacity[direction].shaped() - reserved.into_iter().sum()
+    }
+
+    /// False for a system class that no listener leads to.
+    pub fn is_in_use(&self, id: ClassId) -> bool {
+        let has = |role| self.listeners.iter().any(|listener| listener.role == role);
+        match id {
+            ClassId::CONTROLLER => has(Role::Controller),
+            ClassId::REPLICATION => has(Role::Replication),
+            _ => true,
+        }
+    }
+
+    /// The port of a connection's listener: the broker's own, or else that of the peer it called.
+    pub fn listener_of(&self, endpoints: &Endpoints) -> u16 {
+        let (local, peer) = (endpoints.local.port(), endpoints.peer.port());
+        if self.role(local).is_some() { local } else { peer }
+    }
+
+    pub fn role(&self, port: u16) -> Option<Role> {
+        self.listeners.iter().find(|listener| listener.port == port).map(|listener| listener.role)
     }
 
     pub fn is_tls(&self, port: u16) -> bool {

@@ -38,8 +38,11 @@ pub struct Forecast {
 pub struct ClassForecast {
     pub path: String,
     pub weight: u32,
+    pub priority: i32,
     #[serde(rename = "match")]
     pub rules: Vec<String>,
+    /// The keys that it is divided by.
+    pub each: Vec<String>,
     #[serde(flatten)]
     pub directions: PerDirection<ShareForecast>,
 }
@@ -48,6 +51,9 @@ pub struct ClassForecast {
 pub struct ShareForecast {
     pub reservation: Rate,
     pub limit: Option<Rate>,
+    pub soft_limit: Option<Rate>,
+    pub burst: Option<Bytes>,
+    pub each_limit: Option<Rate>,
     pub all_busy: Rate,
 }
 
@@ -56,7 +62,7 @@ pub struct ShareForecast {
 pub struct Snapshot {
     pub interface: String,
     pub link: PerDirection<LinkSummary>,
-    /// A parent's figures are the sums of its children's.
+    /// A parent's figures are the sums of its children's, or of its copies', which follow it.
     pub classes: Vec<ClassStatus>,
     /// Topic ids in use whose names are not known, and which no `topic` rule can therefore match.
     pub unnamed_topics: usize,
@@ -80,6 +86,8 @@ pub struct Traffic {
     pub reservation: Rate,
     pub limit: Option<Rate>,
     pub bytes: Colours,
+    /// The part of the red bytes that passed ahead of the class's rate.
+    pub credit: Bytes,
     pub backlog: Bytes,
     pub drops: u64,
 }

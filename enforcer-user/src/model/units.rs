@@ -24,6 +24,14 @@ impl Rate {
         Self((u128::from(self.0) * u128::from(numerator) / u128::from(denominator)) as u64)
     }
 
+    pub fn times(self, factor: f64) -> Self {
+        Self((self.0 as f64 * factor) as u64)
+    }
+
+    pub fn time_for(self, bytes: Bytes) -> Duration {
+        Duration::from_secs_f64(bytes.0 as f64 / self.0.max(1) as f64)
+    }
+
     pub fn during(self, time: Duration) -> Bytes {
         Bytes((u128::from(self.0) * time.as_nanos() / 1_000_000_000) as u64)
     }

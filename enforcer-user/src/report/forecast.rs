@@ -14,11 +14,28 @@ pub fn forecast(forecast: &Forecast) -> String {
                 contract(share.limit),
                 share.all_busy.to_string(),
                 class.rules.join(" or "),
+                extras(class, direction),
             ]
         };
-        let headings = ["CLASS", ">RESERVATION", ">WEIGHT", ">LIMIT", ">ALL BUSY", "MATCH"];
+        let headings = ["CLASS", ">RESERVATION", ">WEIGHT", ">LIMIT", ">ALL BUSY", "MATCH", "ALSO"];
         heading(&forecast.interface, direction, forecast.link[direction])
             + &table(&headings, forecast.classes.iter().map(row))
     };
     Direction::BOTH.map(section).join("\n")
+}
+
+/// The settings that most classes do not have.
+fn extras(class: &ClassForecast, direction: Direction) -> String {
+    let share = class.directions[direction];
+    let each = (!class.each.is_empty()).then(|| {
+        let limit = share.each_limit.map(|limit| format!(" up to {limit}")).unwrap_or_default();
+        format!("each {}{limit}", class.each.join(" and "))
+    });
+    let extras = [
+        (class.priority != 0).then(|| format!("priority {}", class.priority)),
+        share.soft_limit.map(|limit| format!("soft limit {limit}")),
+        share.limit.and(share.burst).map(|burst| format!("burst {burst}")),
+        each,
+    ];
+    extras.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }

@@ -105,6 +105,11 @@ pub fn explanation(explanation: &Explanation) -> String {
             Hold::ParentLimit { class, limit } => {
                 format!("{direction}: held back by the limit of `{class}`, {limit}\n")
             }
+            Hold::SoftLimit { class, limit } => {
+                format!(
+                    "{direction}: others want the bandwidth, so the soft limit of `{class}` holds, {limit}\n"
+                )
+            }
             Hold::LinkFull { share } => {
                 format!("{direction}: the link is full, and its class's share is {share}\n")
             }

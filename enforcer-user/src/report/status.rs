@@ -3,7 +3,7 @@
 use super::table::{contract, heading, table};
 use crate::model::{ClassStatus, Direction, Snapshot};
 
-const HEADINGS: [&str; 11] = [
+const HEADINGS: [&str; 12] = [
     "CLASS",
     ">RATE",
     ">RESERVATION",
@@ -12,6 +12,7 @@ const HEADINGS: [&str; 11] = [
     ">GREEN",
     ">YELLOW",
     ">RED",
+    ">CREDIT",
     ">BACKLOG",
     ">DROPS",
     ">CONNS",
@@ -30,6 +31,7 @@ pub fn status(snapshot: &Snapshot) -> String {
                 traffic.bytes.green.to_string(),
                 traffic.bytes.yellow.to_string(),
                 traffic.bytes.red.to_string(),
+                traffic.credit.to_string(),
                 traffic.backlog.to_string(),
                 traffic.drops.to_string(),
                 class.connections.to_string(),

@@ -12,17 +12,24 @@ func runFranz(work job) {
 		kgo.SeedBrokers(work.bootstrap),
 		kgo.SASL(scram.Auth{User: work.user, Pass: work.password}.AsSha512Mechanism()),
 	}
+	if work.tls != nil {
+		options = append(options, kgo.DialTLSConfig(work.tls))
+	}
 	if !work.produce {
-		options = append(options, kgo.ConsumerGroup(work.group), kgo.ConsumeTopics(work.topic))
+		assigned := func(context.Context, *kgo.Client, map[string][]int32) { assignments.Add(1) }
+		options = append(options,
+			kgo.ConsumerGroup(work.group), kgo.ConsumeTopics(work.topic), kgo.OnPartitionsAssigned(assigned))
 	}
 	client, err := kgo.NewClient(options...)
 	check(err)
 	for {
 		if work.produce {
 			next := &kgo.Record{Topic: work.topic, Value: record()}
-			client.Produce(context.Background(), next, func(_ *kgo.Record, err error) { check(err) })
+			client.Produce(context.Background(), next, func(done *kgo.Record, err error) { count(len(done.Value), err) })
 		} else {
-			check(client.PollFetches(context.Background()).Err())
+			fetches := client.PollFetches(context.Background())
+			count(0, fetches.Err())
+			fetches.EachRecord(func(got *kgo.Record) { count(len(got.Value), nil) })
 		}
 	}
 }

@@ -1,16 +1,25 @@
-// Runs franz-go or sarama at its default settings, flat out until it is killed.
+// Runs franz-go or sarama at its default settings, flat out until it is killed. Ten times a second
+// it prints its bytes, errors and assignments so far.
 package main
 
 import (
 	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
 	"log"
 	"os"
+	"sync/atomic"
+	"time"
 )
 
 type job struct {
 	produce                                 bool
 	bootstrap, topic, group, user, password string
+	tls                                     *tls.Config
 }
+
+var bytes, failures, assignments atomic.Int64
 
 // Random, since franz-go compresses by default.
 func record() []byte {
@@ -25,9 +34,33 @@ func check(err error) {
 	}
 }
 
+func count(size int, err error) {
+	if err == nil {
+		bytes.Add(int64(size))
+	} else if failures.Add(1) <= 3 {
+		log.Print(err)
+	}
+}
+
+func trusting(file string) *tls.Config {
+	if file == "" {
+		return nil
+	}
+	authority, err := os.ReadFile(file)
+	check(err)
+	pool := x509.NewCertPool()
+	pool.AppendCertsFromPEM(authority)
+	return &tls.Config{RootCAs: pool}
+}
+
 func main() {
 	args := os.Args[2:]
-	work := job{args[0] == "produce", args[1], args[2], args[3], args[4], args[5]}
+	work := job{args[0] == "produce", args[1], args[2], args[3], args[4], args[5], trusting(args[6])}
+	go func() {
+		for range time.Tick(100 * time.Millisecond) {
+			fmt.Println(bytes.Load(), failures.Load(), assignments.Load())
+		}
+	}()
 	switch os.Args[1] {
 	case "franz-go":
 		runFranz(work)

@@ -8,11 +8,16 @@ import (
 
 type drain struct{}
 
-func (drain) Setup(sarama.ConsumerGroupSession) error   { return nil }
+func (drain) Setup(sarama.ConsumerGroupSession) error {
+	assignments.Add(1)
+	return nil
+}
+
 func (drain) Cleanup(sarama.ConsumerGroupSession) error { return nil }
 
 func (drain) ConsumeClaim(session sarama.ConsumerGroupSession, claim sarama.ConsumerGroupClaim) error {
 	for message := range claim.Messages() {
+		count(len(message.Value), nil)
 		session.MarkMessage(message, "")
 	}
 	return nil
@@ -23,12 +28,20 @@ func runSarama(work job) {
 	config.Net.SASL.Enable = true
 	config.Net.SASL.User, config.Net.SASL.Password = work.user, work.password
 	config.Consumer.Offsets.Initial = sarama.OffsetOldest
+	config.Net.TLS.Enable, config.Net.TLS.Config = work.tls != nil, work.tls
+	// These two only report what happens.
+	config.Consumer.Return.Errors, config.Producer.Return.Successes = true, true
 	brokers := []string{work.bootstrap}
 	if !work.produce {
 		group, err := sarama.NewConsumerGroup(brokers, work.group, config)
 		check(err)
+		go func() {
+			for err := range group.Errors() {
+				count(0, err)
+			}
+		}()
 		for {
-			check(group.Consume(context.Background(), []string{work.topic}, drain{}))
+			count(0, group.Consume(context.Background(), []string{work.topic}, drain{}))
 		}
 	}
 	producer, err := sarama.NewAsyncProducer(brokers, config)
@@ -37,7 +50,9 @@ func runSarama(work job) {
 		select {
 		case producer.Input() <- &sarama.ProducerMessage{Topic: work.topic, Value: sarama.ByteEncoder(record())}:
 		case failure := <-producer.Errors():
-			check(failure)
+			count(0, failure)
+		case done := <-producer.Successes():
+			count(done.Value.Length(), nil)
 		}
 	}
 }

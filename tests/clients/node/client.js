@@ -1,11 +1,17 @@
-// kafkajs at its default settings, flat out until it is killed.
+// kafkajs at its default settings, flat out until it is killed. Ten times a second it prints its
+// bytes, errors and assignments so far.
 const { randomBytes } = require("node:crypto");
-const { Kafka } = require("kafkajs");
+const { readFileSync } = require("node:fs");
+const { setInterval } = require("node:timers");
+const { Kafka, logLevel } = require("kafkajs");
 
-const [direction, bootstrap, topic, groupId, username, password] = process.argv.slice(2);
+const [direction, bootstrap, topic, groupId, username, password, authority] = process.argv.slice(2);
+const counts = { bytes: 0, errors: 0, assignments: 0 };
 const kafka = new Kafka({
   brokers: [bootstrap],
   sasl: { mechanism: "scram-sha-256", username, password },
+  ssl: authority ? { ca: readFileSync(authority) } : false,
+  logLevel: logLevel.ERROR,
 });
 
 /** @returns {Promise<never>} */
@@ -14,19 +20,27 @@ async function produce() {
   await producer.connect();
   const messages = Array.from({ length: 500 }, () => ({ value: randomBytes(1024) }));
   for (;;) {
-    await producer.send({ topic, messages });
+    await producer.send({ topic, messages }).then(
+      () => (counts.bytes += messages.length * 1024),
+      () => (counts.errors += messages.length),
+    );
   }
 }
 
 /** @returns {Promise<void>} */
 async function consume() {
   const consumer = kafka.consumer({ groupId });
-  consumer.on(consumer.events.CRASH, (event) => {
-    throw event.payload.error;
-  });
+  consumer.on(consumer.events.CRASH, () => counts.errors++);
+  consumer.on(consumer.events.REQUEST_TIMEOUT, () => counts.errors++);
+  consumer.on(consumer.events.GROUP_JOIN, () => counts.assignments++);
   await consumer.connect();
   await consumer.subscribe({ topic, fromBeginning: true });
-  await consumer.run({ eachBatch: async () => {} });
+  await consumer.run({
+    eachBatch: async ({ batch }) => {
+      batch.messages.forEach((message) => (counts.bytes += message.value.length));
+    },
+  });
 }
 
+setInterval(() => process.stdout.write(`${Object.values(counts).join(" ")}\n`), 100);
 (direction === "produce" ? produce : consume)();

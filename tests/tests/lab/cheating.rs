@@ -12,65 +12,19 @@ use enforcer_lab::clock::{now, pass, wait_for};
 use enforcer_lab::enforcer::Enforcer;
 use enforcer_lab::java::{Jvm, Kind, Work};
 use enforcer_lab::lab::{Lab, Link};
-use enforcer_lab::wire::{self, RawClient, text};
+use enforcer_lab::wire::{self, RawClient, produce, text};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::*;
-use kafka_protocol::records::{
-    Compression, Record, RecordBatchEncoder, RecordEncodeOptions, TimestampType,
-};
 
 const LIMIT: f64 = 2.0 * MB;
 const CLASSES: &str = "
   - { name: pay, match: [{ topic: pay }, { user: pay }], reservation: 20 MB/s }
   - { name: etl, match: [{ topic: etl }, { client_id: etl }], limit: 2 MB/s }";
 
-fn batch(value: &[u8]) -> Bytes {
-    let record = Record {
-        transactional: false,
-        control: false,
-        delete_horizon: false,
-        partition_leader_epoch: -1,
-        producer_id: -1,
-        producer_epoch: -1,
-        timestamp_type: TimestampType::Creation,
-        offset: 0,
-        sequence: -1,
-        timestamp: std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64,
-        key: None,
-        value: Some(value.to_vec().into()),
-        headers: Default::default(),
-    };
-    let mut bytes = bytes::BytesMut::new();
-    RecordBatchEncoder::encode(
-        &mut bytes,
-        [&record],
-        &RecordEncodeOptions { version: 2, compression: Compression::None },
-    )
-    .unwrap();
-    bytes.freeze()
-}
-
-fn produce(topics: &[(&str, &[u8])]) -> ProduceRequest {
-    let topic = |(name, value): &(&str, &[u8])| {
-        let partition = PartitionProduceData::default().with_records(Some(batch(value)));
-        TopicProduceData::default()
-            .with_name(TopicName(text(name)))
-            .with_partition_data(vec![partition])
-    };
-    ProduceRequest::default()
-        .with_acks(1)
-        .with_timeout_ms(30_000)
-        .with_topic_data(topics.iter().map(topic).collect())
-}
-
 /// Gives the bytes of the last topic's record.
 fn write(client: &mut RawClient, topics: &[(&str, &[u8])]) -> Result<usize> {
     let response = client.ask(12, &produce(topics))?;
-    assert!(
-        response.responses.iter().all(|topic| topic.partition_responses[0].error_code == 0),
-        "{response:?}"
-    );
+    assert!(wire::is_accepted(&response), "{response:?}");
     Ok(topics[topics.len() - 1].1.len())
 }
 
@@ -105,7 +59,7 @@ fn a_limited_client_gains_nothing_by_lying() -> Result<()> {
     let mut older = connect(PORT_V4, "older")?;
     wait_for("the topics' leader", 30.0, || {
         let response = older.ask(12, &produce(&[("pay", b"x"), ("etl", b"x")]))?;
-        Ok(response.responses.iter().all(|topic| topic.partition_responses[0].error_code == 0))
+        Ok(wire::is_accepted(&response))
     })?;
     let enforcer = Enforcer::start(&lab, CLASSES)?;
 

@@ -144,7 +144,7 @@ fn the_admin_connection_takes_every_kind_of_login_and_store() -> Result<()> {
         seen.sort();
         Ok(seen
             == [
-                ("other.test".into(), "default".into()),
+                ("other.test".into(), "default/10.77.1.2".into()),
                 (pki::SERVER_NAME.into(), "tenant".into()),
             ])
     })?;

@@ -4,11 +4,12 @@ use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
 use enforcer_lab::broker::{Broker, LOG_DIR, PORT_V4, Setup};
+use enforcer_lab::clients::Library;
 use enforcer_lab::clock::{pass, wait_for};
 use enforcer_lab::enforcer::Enforcer;
 use enforcer_lab::java::{Jvm, Kind, Work};
 use enforcer_lab::lab::{Lab, Link};
-use enforcer_lab::libraries::{Library, Table};
+use enforcer_lab::libraries::Table;
 use enforcer_user::model::Direction::{Fetch, Produce};
 use enforcer_user::model::{Explanation, Hold, TopicStatus};
 

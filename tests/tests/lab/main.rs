@@ -8,7 +8,10 @@ mod identity;
 mod kafka;
 mod lifecycle;
 mod parser;
+mod rewriting;
 mod shaping;
+mod sharing;
+mod slow;
 
 #[track_caller]
 fn assert_near(what: &str, measured: f64, expected: f64, tolerance: f64) {

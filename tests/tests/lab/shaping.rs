@@ -1,7 +1,7 @@
 //! The sharing model on plain TCP streams, classed by their source. They are not Kafka, so these
 //! tests also show that such traffic passes intact on a Kafka port.
 
-use std::net::{IpAddr, UdpSocket};
+use std::net::UdpSocket;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -17,21 +17,11 @@ use crate::assert_near;
 
 /// Slow enough that two busy cores still fill it.
 fn lab() -> Result<Lab> {
-    let lab = Lab::new(Link { megabits: 200, ..Link::default() })?;
-    for host in 11..=13 {
-        lab.clients.run(&format!("ip address add 10.77.1.{host}/24 dev eth0"))?;
-    }
-    Ok(lab)
+    Lab::new(Link { megabits: 200, ..Link::default() })
 }
 
 fn from(lab: &Lab, host: u8, direction: Direction, count: usize) -> Result<Streams> {
-    Streams::start(
-        lab,
-        Some(IpAddr::from([10, 77, 1, host])),
-        (BROKER_V4, PORT_V4).into(),
-        direction,
-        count,
-    )
+    Streams::start(lab, Some(lab.source(host)?), (BROKER_V4, PORT_V4).into(), direction, count)
 }
 
 #[test]
@@ -132,13 +122,7 @@ fn the_hosts_own_traffic_is_classed_by_its_destination() -> Result<()> {
         "[{ name: backup, match: { destination: [10.77.1.12/31, '::/0'] }, limit: 2 MB/s }]",
     )?;
     let upload = |host| {
-        Streams::start(
-            &lab,
-            Some(IpAddr::from([10, 77, 1, host])),
-            (BROKER_V4, 443).into(),
-            Direction::Fetch,
-            1,
-        )
+        Streams::start(&lab, Some(lab.source(host)?), (BROKER_V4, 443).into(), Direction::Fetch, 1)
     };
     let (backup, other, kafka) = (upload(12)?, upload(11)?, from(&lab, 12, Direction::Fetch, 1)?);
     pass(1.0);

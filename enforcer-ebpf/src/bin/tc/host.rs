@@ -8,7 +8,7 @@ use enforcer_ebpf::flow::Tally;
 use enforcer_ebpf::kafka::Host;
 use enforcer_ebpf::maps::{Amount, Name, NameHash, Settings, Sighting, SightingEvent, Trouble};
 use enforcer_ebpf::meter::{Bucket, Nanos, Pace};
-use enforcer_ebpf::packet::Bytes;
+use enforcer_ebpf::packet::{Bytes, Segment};
 
 use crate::maps::{self, NAMES, SETTINGS, TALLIES, value};
 
@@ -35,6 +35,12 @@ impl Packet {
     pub fn context(&self) -> &__sk_buff {
         // SAFETY: `new` requires it.
         unsafe { &*self.skb }
+    }
+
+    /// The bytes around a segment's payload on the wire, where an aggregate repeats them.
+    #[inline(always)]
+    pub fn headers(&self, segment: &Segment) -> u32 {
+        segment.offset * self.context().gso_segs.max(1)
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! `ke_ingress` and `ke_egress` sit on the broker's interface. HTB works only on the way out of a
 //! device, so incoming packets make a detour through a veth pair, and `ke_return` on its far end
-//! hands them back. No program drops a packet of the interface's, and a failed look-up passes it.
+//! hands them back. A failed look-up passes a packet, and only a copy of a queued one is dropped.
 
 #![no_std]
 #![no_main]
@@ -10,14 +10,17 @@
 
 mod classify;
 mod host;
+mod listener;
 mod maps;
+mod rewrite;
+mod shape;
 
 use aya_ebpf::bindings::{BPF_F_INGRESS, TC_ACT_SHOT, TC_ACT_UNSPEC};
 use aya_ebpf::helpers::{bpf_ktime_get_ns, bpf_redirect};
 use aya_ebpf::macros::classifier;
 use aya_ebpf::programs::TcContext;
 use aya_log_ebpf::warn;
-use enforcer_ebpf::maps::Trouble;
+use enforcer_ebpf::maps::{SurgeEvent, Trouble};
 
 use crate::host::Packet;
 
@@ -45,10 +48,20 @@ fn ke_ingress(context: TcContext) -> i32 {
         }
         let Some(packet) = Packet::new(skb, bpf_ktime_get_ns()) else { return NEXT };
         let leaf = classify::leaf::<true>(&packet);
-        let (settings, now) = (packet.settings, packet.now);
-        let Some(state) = maps::state() else { return NEXT };
-        if leaf == classify::UNTOUCHED || settings.detour == 0 {
-            return NEXT;
+        if leaf == classify::UNTOUCHED { NEXT } else { detour(&packet, leaf) }
+    }
+}
+
+/// Not inlined, which keeps its log line off the stack that the parser needs.
+#[inline(never)]
+fn detour(packet: &Packet, leaf: u32) -> i32 {
+    let (skb, settings, now) = (packet.skb, packet.settings, packet.now);
+    let Some(state) = maps::state().filter(|_| settings.detour != 0) else { return NEXT };
+    let context = TcContext::new(skb);
+    // SAFETY: a packet holds a valid context, and the verifier checks each access and call.
+    unsafe {
+        if state.surge.count(&settings.surge, now, (*skb).len) {
+            maps::send::<SurgeEvent>(&now);
         }
         if state.watchdog.probe_due(now) {
             let (index, priority) = ((*skb).tc_index, (*skb).priority);
@@ -62,6 +75,9 @@ fn ke_ingress(context: TcContext) -> i32 {
                 warn!(&context, "the veth pair is not working, so incoming packets pass unshaped");
             }
             return NEXT;
+        }
+        if leaf == classify::NEEDLESS {
+            return TC_ACT_SHOT;
         }
         ((*skb).tc_index, (*skb).priority) = (SHAPED, leaf);
         bpf_redirect(settings.detour, 0) as i32

@@ -11,7 +11,9 @@ use enforcer_ebpf::flow::{Flow, Handshake, Tally};
 use enforcer_ebpf::maps::*;
 use enforcer_ebpf::meter::{Bucket, Contract, Meter, Nanos, SECOND, Slot, Tree};
 use enforcer_ebpf::packet::Address;
+use enforcer_ebpf::pressure::{Pressure, Pulse, Surge};
 use enforcer_ebpf::watchdog::Watchdog;
+use enforcer_ebpf::window::Path;
 
 const ON_DEMAND: usize = BPF_F_NO_PREALLOC as usize;
 
@@ -25,13 +27,20 @@ pub static PORTS: Array<Port, 65_536> = Array::new();
 pub static DESTINATIONS: LpmTrie<Address, ClassIndex, { MAX_DESTINATIONS + 1 }, ON_DEMAND> =
     LpmTrie::new();
 #[btf_map]
-static CONTRACTS: Array<Contract, { 2 * MAX_CLASSES }> = Array::new();
+static CONTRACTS: Array<Contract, SLOTS> = Array::new();
 #[btf_map]
 pub static ASSIGNED: HashMap<FlowId, ClassIndex, MAX_FLOWS, ON_DEMAND> = HashMap::new();
+/// For connections whose handshake was missed.
+#[btf_map]
+pub static PATHS: HashMap<FlowId, Path, MAX_FLOWS, ON_DEMAND> = HashMap::new();
+#[btf_map]
+static PULSE: Array<Pulse, 1> = Array::new();
+#[btf_map]
+static PRESSURES: Array<Pressure, SLOTS> = Array::new();
 
 // Read by the daemon.
 #[btf_map]
-static METERS: Array<Meter, { 2 * MAX_CLASSES }> = Array::new();
+static METERS: Array<Meter, SLOTS> = Array::new();
 #[btf_map]
 pub static NAMES: LruHashMap<NameHash, Name, MAX_NAMES> = LruHashMap::new();
 #[btf_map]
@@ -52,6 +61,7 @@ static STATE: Array<State, 1> = Array::new();
 #[repr(C)]
 pub struct State {
     pub watchdog: Watchdog,
+    pub surge: Surge,
     pub flows_seen: Shared,
     pub search_budget: Bucket,
     next_warning: Shared,
@@ -98,11 +108,32 @@ pub fn send<T>(event: &T) -> bool {
     sent
 }
 
+#[inline(always)]
+pub fn tick() -> u32 {
+    PULSE.get(0).map_or(0, |pulse| pulse.tick as u32)
+}
+
+/// None once the daemon has stopped renewing it.
+#[inline(always)]
+pub fn pressure(slot: Slot, now: Nanos) -> Option<&'static Pressure> {
+    PULSE.get(0).filter(|pulse| now < pulse.until).and_then(|_| PRESSURES.get(slot))
+}
+
+#[inline(always)]
+pub fn meter(slot: Slot) -> Option<&'static mut Meter> {
+    value(METERS.get_ptr_mut(slot))
+}
+
+#[inline(always)]
+pub fn contract(slot: Slot) -> Option<&'static Contract> {
+    CONTRACTS.get(slot)
+}
+
 pub struct Classes;
 
 impl Tree for Classes {
     #[inline(always)]
     fn class(&mut self, slot: Slot) -> Option<(&Contract, &mut Meter)> {
-        Some((CONTRACTS.get(slot)?, value(METERS.get_ptr_mut(slot))?))
+        Some((contract(slot)?, meter(slot)?))
     }
 }

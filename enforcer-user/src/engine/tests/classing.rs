@@ -26,7 +26,12 @@ impl Bench {
     }
 
     fn see(&mut self, observation: Observation) {
-        for change in self.engine.observe(self.now, [observation]) {
+        let changes = self.engine.observe(self.now, [observation]);
+        self.apply(changes);
+    }
+
+    fn apply(&mut self, changes: Vec<Change>) {
+        for change in changes {
             if let Change::Assign(connection, class) = change {
                 self.classes.insert(connection.0, class);
             }
@@ -76,7 +81,16 @@ impl Bench {
     }
 
     fn class(&self, id: u64) -> &str {
-        self.classes.get(&id).map_or("default", |&class| &self.engine.policy[class].path)
+        let tree = &self.engine.connections.copies.tree;
+        let class = |&leaf: &ClassId| tree.lineage(leaf).find(|&id| !tree[id].is_copy);
+        self.classes
+            .get(&id)
+            .and_then(class)
+            .map_or("default", |class| &self.engine.policy[class].path)
+    }
+
+    fn copy(&self, id: u64) -> String {
+        status::path(&self.engine.policy, &self.engine.connections.copies, self.classes[&id])
     }
 }
 
@@ -100,6 +114,39 @@ fn the_first_sibling_that_matches_wins_and_the_rest_goes_to_its_default() {
         bench.connection(id, peer, client_id, false);
         assert_eq!(bench.class(id), class, "{peer} {client_id}");
     }
+}
+
+#[test]
+fn copies_follow_names_and_are_bounded_reused_and_let_go() {
+    let mut bench = Bench::new(
+        "[{ name: few, match: { client_id: 'id*' }, limit: 12 kB/s, each: client_id },
+          { name: topics, match: { client_id: t }, each: topic }]",
+    );
+    for (id, client_id) in (1..).zip(["job-1", "job-2", "rdkafka", "a\nb", "t"]) {
+        bench.open(id, client_id);
+    }
+    bench.records(5, Direction::Produce, "orders/0", 1000);
+    assert_eq!(
+        [1, 2, 3, 4, 5].map(|id| bench.copy(id)),
+        ["default/job", "default/job", "default/10.1.1.1", "default/a\\nb", "topics/orders"]
+    );
+
+    (10..14).for_each(|id| bench.open(id, &format!("id{id}")));
+    assert_eq!([12, 13].map(|id| bench.copy(id)), ["few/id12", "few/(others)"]);
+    let size = bench.engine.connections.copies.tree.size();
+    bench.now += Duration::from_secs(6);
+    bench.open(13, "id13");
+    assert_eq!([10, 13].map(|id| bench.copy(id)), ["few/(others)", "few/id13"]);
+
+    bench.now += Duration::from_secs(60);
+    let changes = bench.engine.expire(bench.now);
+    bench.apply(changes);
+    assert_eq!(bench.copy(1), "default/(others)");
+    bench.open(1, "job-1");
+    assert_eq!(
+        (bench.copy(1), bench.engine.connections.copies.tree.size()),
+        ("default/job".into(), size)
+    );
 }
 
 #[test]
@@ -240,10 +287,10 @@ fn every_key_matches_its_fact() {
     for (facts, class) in [
         ("{ topic: t, partition: 9, direction: produce }", "hot"),
         ("{ topic: t, partition: 4, direction: produce, user: etl }", "etl"),
-        ("{ topic: t, partition: 2, direction: fetch, user: other }", "default"),
+        ("{ topic: t, partition: 2, direction: fetch, user: other }", "default/other"),
         ("{ sni: a.etl.example }", "etl"),
         ("{ source: 192.0.2.1 }", "guests"),
-        ("{ source: 10.0.0.1 }", "default"),
+        ("{ source: 10.0.0.1 }", "default/10.0.0.1"),
         ("{ destination: 10.9.1.1/32 }", "backup"),
         ("{ destination: 192.0.2.1/32 }", "system/host"),
     ] {

@@ -1,4 +1,5 @@
 mod classing;
+mod control;
 mod sharing;
 
 use super::*;

@@ -3,6 +3,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.atomic.AtomicLong;
 import org.apache.kafka.common.Metric;
 import org.apache.kafka.common.MetricName;
 
@@ -17,6 +18,7 @@ abstract class Job {
   private final List<Thread> threads = new ArrayList<>();
   private final List<Map<MetricName, ? extends Metric>> metrics = new CopyOnWriteArrayList<>();
   private List<long[]> samples = new ArrayList<>();
+  private final AtomicLong failures = new AtomicLong();
   private long started;
 
   Job(JsonNode command, Map<String, Object> settings) {
@@ -50,7 +52,7 @@ abstract class Job {
   }
 
   final void fail(Exception e) {
-    if (running && errors.size() < 100) {
+    if (running && failures.incrementAndGet() <= 100) {
       errors.add(e.toString());
     }
   }
@@ -76,6 +78,9 @@ abstract class Job {
         "started", started,
         "samples", taken,
         "errors", errors,
+        "failures", failures.get(),
+        "rebalances", total("rebalance-total"),
+        "throttle", total("produce-throttle-time-avg"),
         "retries", total("record-retry-total"),
         "disconnects", total("connection-close-total"),
         "received", total("incoming-byte-total"),

@@ -12,11 +12,16 @@ import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
 
-/** Producers that send at a set rate or flat out, each to the partition of its own number. */
+/**
+ * Producers that send at a set rate or flat out, each to the partition of its own number unless
+ * they spread.
+ */
 final class Producers extends Job {
   private final int size;
   private final long rate;
   private final long records;
+  private final boolean spread;
+  private final boolean oneByOne;
   private final List<BitSet> acknowledged;
 
   Producers(JsonNode command, Map<String, Object> settings) {
@@ -24,6 +29,8 @@ final class Producers extends Job {
     size = command.get("size").asInt();
     rate = command.path("rate").asLong(0);
     records = command.path("records").asLong(Long.MAX_VALUE);
+    spread = command.path("spread").asBoolean();
+    oneByOne = command.path("oneByOne").asBoolean();
     acknowledged = Stream.generate(BitSet::new).limit(clients).toList();
   }
 
@@ -38,8 +45,9 @@ final class Producers extends Job {
       long due = rate == 0 ? System.nanoTime() : start + (long) (1e9 * n * size / rate);
       LockSupport.parkNanos(due - System.nanoTime());
       int number = n;
+      byte[] value = Records.make(size, due, client, number);
       producer.send(
-          new ProducerRecord<>(topic, client, null, Records.make(size, due, client, number)),
+          new ProducerRecord<>(topic, spread ? null : client, null, value),
           (metadata, error) -> {
             if (error != null) {
               fail(error);
@@ -48,6 +56,9 @@ final class Producers extends Job {
               sample(client, size, due);
             }
           });
+      if (oneByOne) {
+        producer.flush();
+      }
     }
     producer.close(Duration.ofSeconds(running ? 120 : 0));
   }

@@ -106,6 +106,14 @@ impl Bench {
                 |records| format!("{records} records checked"),
                 |_, _, records| *records > 0,
             ),
+            (Part::Applications, _) => {
+                println!("\n{direction}: one connection against 32, with no classes (target: within 10% of even)");
+                let ([one, many], faults) = (self.arena.applications(direction)?, self.arena.take_faults());
+                let is_even = (2.0 * one / (one + many) - 1.0).abs() <= 0.1;
+                let line = format!("{:.2} and {:.2} MB/s, faults {faults:?}", one / MB, many / MB);
+                self.misses += crate::verdict(is_even && faults.is_empty(), line);
+                Ok(())
+            }
             _ => Ok(()),
         }
     }

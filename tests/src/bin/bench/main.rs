@@ -2,14 +2,17 @@
 
 mod contests;
 mod cost;
+mod sharing;
+mod slow;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
 use enforcer_lab::broker::Setup;
+use enforcer_lab::clients::Library;
 use enforcer_lab::lab::Link;
-use enforcer_lab::libraries::{Library, Table};
+use enforcer_lab::libraries::Table;
 use enforcer_user::model::Direction;
 
 #[derive(Parser)]
@@ -29,13 +32,33 @@ enum Part {
     Borrowing,
     Limit,
     Weight,
+    /// Two applications with no classes: one connection against 32.
+    Applications,
     Integrity,
     /// Five client libraries, against Kafka 4.4.
     Libraries,
     /// The same against Kafka 3.9.
     OlderKafka,
+    /// Random trees against the allocator's answer.
+    Trees,
+    /// Limits from 1 kB/s to 1 GB/s.
+    Rates,
+    /// A light client beside floods, and a distant one.
+    Isolation,
+    /// Five client libraries at 200 kB/s.
+    SlowClients,
+    /// Sixteen records at 1,024 B/s.
+    Trickle,
+    /// A thousand client ids below one limit.
+    Rotation,
     /// Time for a packet, and for each command.
     Cost,
+}
+
+/// Prints a line with its verdict, and gives the number of targets missed.
+fn verdict(is_met: bool, line: String) -> u32 {
+    println!("  {line}  {}", if is_met { "ok" } else { "MISSED" });
+    u32::from(!is_met)
 }
 
 /// Gives the number of targets missed.
@@ -55,8 +78,7 @@ fn libraries(version: &'static str) -> Result<u32> {
         Library::ALL.into_iter().flat_map(|one| Direction::BOTH.map(|direction| (one, direction)))
     {
         let row = table.row(library, direction)?;
-        misses += u32::from(row.worst() < 0.99);
-        println!("  {row}  {}", if row.worst() < 0.99 { "MISSED" } else { "ok" });
+        misses += verdict(row.worst() >= 0.99, row.to_string());
     }
     Ok(misses)
 }
@@ -72,6 +94,12 @@ fn main() -> Result<ExitCode> {
             Part::Libraries => libraries("4.4")?,
             Part::OlderKafka => libraries("3.9")?,
             Part::Cost => cost::run().map(|()| 0)?,
+            Part::Trees => sharing::trees()?,
+            Part::Rates => sharing::rates()?,
+            Part::Isolation => sharing::isolation(link)?,
+            Part::SlowClients => slow::clients()?,
+            Part::Trickle => slow::trickle()?,
+            Part::Rotation => slow::rotation()?,
             _ => 0,
         };
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use aya::programs::{TestRun, TestRunOptions};
 use enforcer_ebpf::packet::{Segment, Seq};
-use enforcer_user::kernel::{Events, Maps, Programs};
+use enforcer_user::kernel::{Devices, Events, Maps, Programs};
 use enforcer_user::model::{Name, Observation, Subject, TopicRef};
 use enforcer_user::{config, engine};
 use tokio::runtime::Runtime;
@@ -37,7 +37,7 @@ impl Kernel {
             config::parse(&format!("{{ interface: e, capacity: 1 GB/s, listeners: [{PORT}, {{ port: {TLS_PORT}, tls: true }}] }}"))
                 .unwrap()
                 .policy;
-        maps.configure(&policy, &engine::plan(&policy), 0, 0)?;
+        maps.configure(&policy, &engine::plan(&policy), Devices::default())?;
         Ok(Self { programs, events, _maps: maps, _runtime: runtime, connections: 0, port: PORT })
     }
 
@@ -61,7 +61,7 @@ impl Kernel {
         Ok(learnt)
     }
 
-    fn send(&mut self, incoming: bool, seq: Seq, flags: u32, payload: &[u8]) -> Result<()> {
+    fn send(&mut self, incoming: bool, seq: Seq, flags: u16, payload: &[u8]) -> Result<()> {
         let ordered = |peer: &[u8], local: &[u8]| {
             if incoming { [peer, local].concat() } else { [local, peer].concat() }
         };
@@ -98,8 +98,10 @@ impl Kernel {
             .programs
             .get(if incoming { "ke_ingress" } else { "ke_egress" })?
             .test_run(options)?;
+        // A connection's first Fetch is made small, which takes four bytes and the checksum's two.
+        let changed = after.iter().zip(&packet).filter(|(after, before)| after != before).count();
         ensure!(
-            result.return_value as i32 == -1 && after == packet,
+            result.return_value as i32 == -1 && changed <= if incoming { 6 } else { 0 },
             "the packet was not passed on as it came"
         );
         Ok(())
@@ -140,7 +142,7 @@ fn describe(observation: Observation) -> Vec<(String, u64)> {
         Observation::TopicName { id, name, .. } => {
             vec![line(&format!("name {}", Uuid::from_bytes(id.0)), raw(Some(name)))]
         }
-        Observation::Members(_) => unreachable!("only the cluster tells of members"),
+        Observation::Members(_) | Observation::Surge => unreachable!("no parser tells of that"),
     };
     lines.into_iter().flatten().collect()
 }

@@ -86,9 +86,11 @@ pub fn run(script: &Script) -> (Learnt, Vec<Trouble>) {
     let (mut host, mut talk) = (Recorder::default(), Conversation::zeroed());
     talk.open(
         script.is_tls,
-        script
-            .from_start
-            .then_some(&Handshake { first_request: FIRST_SEQ, first_response: FIRST_SEQ }),
+        script.from_start.then_some(&Handshake {
+            first_request: FIRST_SEQ,
+            first_response: FIRST_SEQ,
+            ..Handshake::default()
+        }),
     );
     for packet in &script.packets {
         host.payload.clone_from(&packet.payload);

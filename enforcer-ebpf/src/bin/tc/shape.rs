@@ -1,0 +1,193 @@
+//! Holds a connection to its class: its window, its credit, its two fields and its leaf.
+
+use enforcer_ebpf::flow::Flow;
+use enforcer_ebpf::kafka::SpotKind;
+use enforcer_ebpf::lane::SMALL_FRAME;
+use enforcer_ebpf::maps::{CONTROL_CLASS, CREDIT_CLASS, REPLICATION_CLASS, slot};
+use enforcer_ebpf::meter::{self, Colour, Pace};
+use enforcer_ebpf::packet::{Segment, Seq};
+use enforcer_ebpf::{edit, window};
+
+use crate::classify::{NEEDLESS, UNTOUCHED};
+use crate::host::Packet;
+use crate::maps::{self, ASSIGNED, Classes, PATHS, value};
+
+/// What one connection may send as control traffic: a login, a join and its heartbeats.
+const SMALL_TALK: Pace = Pace::new(2000, 32_000);
+
+/// Acts on a segment that has been parsed, and gives its leaf.
+#[inline(always)]
+pub fn shape<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut Flow) -> u32 {
+    if segment.len != 0 {
+        let assigned = value(ASSIGNED.get_ptr_mut(flow.conversation.flow));
+        let default = if flow.is_replication != 0 {
+            REPLICATION_CLASS
+        } else {
+            packet.settings.default_class
+        };
+        flow.class = assigned.map_or(default, |class| *class);
+    }
+    if segment.has(Segment::ACK) {
+        acknowledge::<INCOMING>(packet, segment, flow);
+    }
+    if segment.len == 0 {
+        // The end of a stream must not overtake the stream.
+        let ends = segment.has(Segment::FIN | Segment::RST);
+        return if ends { flow.half(INCOMING).lane.queued_in() } else { UNTOUCHED };
+    }
+    let fresh = flow.half(INCOMING).sequence.pass(segment);
+    if fresh.before(segment.end()) {
+        account::<INCOMING>(packet, segment, flow);
+    } else if INCOMING && is_needless(packet, segment, flow) {
+        return NEEDLESS;
+    }
+    edit::<INCOMING>(packet, segment, flow, fresh);
+    steer::<INCOMING>(packet, segment, flow)
+}
+
+/// Notes what the segment says of the other direction, and lowers the window that it offers there.
+#[inline(always)]
+fn acknowledge<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut Flow) {
+    let other = flow.half(!INCOMING);
+    other.lane.acknowledge(segment.ack);
+    other.sequence.acknowledge(segment.ack);
+    other.edits.acknowledge(segment.ack);
+    let sent = other.sequence.highest();
+    let credit_left = other.turn.credit_left(segment.ack);
+    let class = if other.turn.is_on_credit() { CREDIT_CLASS } else { flow.class };
+    let pressure = maps::pressure(slot(class, !INCOMING), packet.now);
+    let pressure = pressure.filter(|pressure| pressure.connection_rate != 0);
+
+    let scale = if INCOMING { flow.path.client_scale } else { flow.path.broker_scale };
+    let Some(shift) = scale.shift() else {
+        if let Some(path) = value(PATHS.get_ptr_mut(flow.conversation.flow)) {
+            flow.path = *path;
+        }
+        return;
+    };
+    let (mut field, mtu) = (segment.window, packet.settings.mtu);
+    let by_share =
+        pressure.map(|one| flow.path.window(one.connection_rate, one.connection_queue, mtu));
+    // What follows a frame on credit meets a slow class, and must not do so in large packets.
+    let by_credit = credit_left.map(|left| left + 2 * mtu);
+    if by_share.is_some() || by_credit.is_some() {
+        let bytes = by_share.unwrap_or(u32::MAX).min(by_credit.unwrap_or(u32::MAX));
+        // It never takes back what the sender is known to have used, nor leaves less than a segment.
+        let least = segment.ack.plus(mtu).or_later(sent).since(segment.ack);
+        field = window::lowered(field, shift, bytes, least);
+        packet.set_window(segment, field);
+    }
+    if !INCOMING {
+        flow.timer.offer(segment.ack.plus(u32::from(field) << shift), packet.now);
+    }
+}
+
+/// Counts new bytes towards their turn, and decides whether they go on credit.
+#[inline(always)]
+fn account<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut Flow) {
+    let (slot, now) = (slot(flow.class, INCOMING), packet.now);
+    if INCOMING && let Some(time) = flow.timer.receive(segment.end(), now) {
+        flow.path.sample(time);
+    }
+    flow.half(!INCOMING).turn.end();
+    let Some(meter) = maps::meter(slot) else { return };
+    // The daemon tells from `busiest` whether windows have a hold on the class.
+    let busiest = flow.path.broker_scale.shift().map(|_| &mut meter.busiest);
+    flow.half(INCOMING).turn.count(segment.len, now, maps::tick(), busiest);
+
+    let pressure = maps::pressure(slot, now).filter(|pressure| pressure.oversize != 0);
+    if INCOMING {
+        flow.conversation.is_throttled = pressure.is_some_and(|one| one.limit.is_set()).into();
+    }
+    let Some(pressure) = pressure else { return flow.half(INCOMING).turn.revoke_credit() };
+    if !INCOMING && flow.conversation.is_tls != 0 {
+        return flow.outgoing.turn.weigh_hidden_response(now);
+    }
+    if let Some(meter) = maps::meter(pressure.desk) {
+        let frame_end = flow.conversation.creditable_frame(segment, INCOMING);
+        let desk = (flow.conversation.flow, &mut meter.desk);
+        flow.half(INCOMING).turn.weigh_frame(desk, pressure.oversize, segment, frame_end, now);
+    }
+}
+
+#[inline(always)]
+fn is_needless(packet: &Packet, segment: &Segment, flow: &mut Flow) -> bool {
+    let pressure = maps::pressure(slot(flow.class, true), packet.now);
+    let wait = pressure.map_or(0, |pressure| pressure.queue_wait);
+    wait != 0
+        && flow.incoming.lane.queued_in() != 0
+        && !flow.incoming.turn.is_on_credit()
+        && !segment.has(Segment::FIN | Segment::RST)
+        && flow.incoming.sequence.is_needless(segment, packet.now, wait)
+}
+
+/// Changes the field that the parser offers, if need be, and repeats a change still in transit.
+#[inline(always)]
+fn edit<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut Flow, fresh: Seq) {
+    let (spot, now) = (flow.conversation.take_spot(INCOMING), packet.now);
+    if spot.kind != SpotKind::NONE {
+        let slot = slot(flow.class, spot.kind == SpotKind::PRODUCE_THROTTLE);
+        let pressure = maps::pressure(slot, now);
+        if INCOMING {
+            let by_limit = maps::contract(slot).map_or(u32::MAX, |contract| contract.fetch_bytes);
+            let by_share = pressure.map(|one| one.fetch_bytes).filter(|bytes| *bytes != 0);
+            let most = edit::next_fetch(&mut flow.fetches).min(by_share.unwrap_or(by_limit));
+            flow.incoming.edits.lower(spot, fresh, most);
+        } else if let Some(pressure) = pressure.filter(|pressure| pressure.limit.is_set()) {
+            let untold = flow.half(spot.kind == SpotKind::PRODUCE_THROTTLE).turn.take_untold();
+            let debt = pressure.debt.max(pressure.limit.time_for(untold));
+            flow.outgoing.edits.stamp(spot, fresh, now, debt, pressure.throttle);
+        }
+    }
+    if flow.half(INCOMING).edits.is_in_transit() {
+        packet.apply(segment, &flow.half(INCOMING).edits);
+    }
+}
+
+/// Colours the segment, and picks its leaf.
+#[inline(always)]
+fn steer<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut Flow) -> u32 {
+    let (own, now, headers) = (slot(flow.class, INCOMING), packet.now, packet.headers(segment));
+    let (control, credit) = (slot(CONTROL_CLASS, INCOMING), slot(CREDIT_CLASS, INCOMING));
+    let wire_bytes = segment.len + headers;
+    let is_small_talk = flow.conversation.is_small_talk(segment, INCOMING);
+    let frame_bytes = flow.conversation.frame_bytes(INCOMING);
+    let half = flow.half(INCOMING);
+    let frame_bytes = if frame_bytes == 0 { half.turn.bytes() } else { frame_bytes };
+    let is_small = frame_bytes.max(segment.len) <= SMALL_FRAME;
+
+    let is_control = is_small_talk
+        && is_small
+        && half.lane.queued_in() == 0
+        && half.small_talk.take(&SMALL_TALK, now, segment.len)
+        && meter::take_lane(&mut Classes, control, now, wire_bytes);
+    let (mut counted_in, mut leaf) = (control, UNTOUCHED);
+    if !is_control {
+        let Some(contract) = maps::contract(own) else { return UNTOUCHED };
+        let on_credit = half.turn.is_on_credit();
+        let green = || {
+            let may =
+                is_small && !on_credit && meter::take_lane(&mut Classes, own, now, wire_bytes);
+            if may { contract.green_leaf } else { 0 }
+        };
+        let steered = half.lane.steer(contract.borrowing_leaf, segment.end(), now, green);
+        (counted_in, leaf) = if on_credit { (credit, UNTOUCHED) } else { (own, steered) };
+    }
+    let mut colour = meter::mark(&mut Classes, counted_in, now, segment.len, headers);
+    if counted_in == credit
+        && let Some(meter) = maps::meter(own)
+    {
+        meter.credit_bytes.add(u64::from(segment.len));
+        if half.turn.credit_left(segment.seq).is_some() {
+            meter.owed_bytes.add(u64::from(segment.len));
+        }
+        colour = Colour::Red;
+    }
+    if !INCOMING && packet.settings.dscp != 0 {
+        packet.set_dscp(if is_control { Colour::Green } else { colour });
+    }
+    if leaf == UNTOUCHED {
+        leaf = maps::contract(counted_in).map_or(UNTOUCHED, |contract| contract.borrowing_leaf);
+    }
+    leaf
+}

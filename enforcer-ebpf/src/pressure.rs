@@ -1,0 +1,234 @@
+//! What the daemon asks for a class that is held back, and the credit that keeps its clients alive.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::arch::Shared;
+use crate::maps::FlowId;
+use crate::meter::{Bucket, MILLISECOND, Nanos, Pace, SECOND, Slot};
+use crate::packet::{Segment, Seq};
+
+/// How long one frame may take. The least patient clients give up after about seven seconds.
+pub const PATIENCE: Nanos = 4 * SECOND;
+
+/// After a frame's last bytes on credit, this gives the daemon time to book its debt.
+const CREDIT_PAUSE: Nanos = 500 * MILLISECOND;
+/// Above Kafka's default for a Fetch response.
+const MAX_HIDDEN_RESPONSE: u32 = 64 << 20;
+
+/// The daemon's sign of life. No pressure outlasts it.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Pulse {
+    pub until: Nanos,
+    /// Goes up with each reading of the meters.
+    pub tick: u64,
+}
+
+/// Notices within milliseconds that the link is filling, which the daemon's readings would not.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Surge {
+    bucket: Bucket,
+    next_alarm: Shared,
+}
+
+impl Surge {
+    pub const ALARM_INTERVAL: Nanos = SECOND / 10;
+
+    /// Counts `bytes`, and tells whether to wake the daemon.
+    #[inline(always)]
+    pub fn count(&mut self, pace: &Pace, now: Nanos, bytes: u32) -> bool {
+        let is_alarming = now >= self.next_alarm.get() && !self.bucket.take(pace, now, bytes);
+        if is_alarming {
+            self.next_alarm.set(now + Self::ALARM_INTERVAL);
+        }
+        is_alarming
+    }
+}
+
+/// For one class in one direction. A zero turns its part off.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Pressure {
+    /// What each connection's window should carry, and how much of that may wait in the queue.
+    pub connection_rate: u64,
+    pub connection_queue: u64,
+    /// How long a packet may wait in the class's queue, if senders would repeat it by then.
+    pub queue_wait: Nanos,
+    /// What to tell a client that is being paced by a limit.
+    pub throttle: Nanos,
+    /// How long the class needs to repay what it has had beyond a limit.
+    pub debt: Nanos,
+    /// The limit that holds it back. Clients are told to wait for that, and never for a share.
+    pub limit: Pace,
+    /// The class at whose [`Desk`] its frames get credit.
+    pub desk: Slot,
+    pub padding: u32,
+    /// A frame with more bytes than this to go cannot finish in time. None has, while in debt.
+    pub oversize: u32,
+    /// The most that a Fetch may ask for.
+    pub fetch_bytes: u32,
+}
+
+/// Lets one frame at a time have credit, in a class and all below it.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Desk {
+    holder: Shared,
+    taken_until: Shared,
+}
+
+/// What one direction of a connection has sent of late.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Turn {
+    /// When it began to speak, and its bytes since. The other direction's next bytes end that.
+    started: Nanos,
+    bytes: u32,
+    /// The daemon's tick, and its bytes in that.
+    tick: u32,
+    tick_bytes: u32,
+    credit: Credit,
+    credit_until: Seq,
+    /// The size of a frame on credit, until its client has been told.
+    untold: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+struct Credit(u32);
+
+impl Credit {
+    const NONE: Self = Self(0);
+    const FOR_FRAME: Self = Self(1);
+    const FOR_TURN: Self = Self(2);
+}
+
+impl Turn {
+    /// Counts `bytes`, and keeps `busiest` the most of any connection in this `tick`.
+    #[inline(always)]
+    pub fn count(&mut self, bytes: u32, now: Nanos, tick: u32, busiest: Option<&mut Shared>) {
+        if self.bytes == 0 {
+            self.started = now;
+        }
+        self.bytes = self.bytes.saturating_add(bytes);
+        let before = if self.tick == tick { self.tick_bytes } else { 0 };
+        (self.tick, self.tick_bytes) = (tick, before.saturating_add(bytes));
+        let Some(busiest) = busiest else { return };
+        let record = busiest.get();
+        if (record >> 32) as u32 != tick || (record as u32) < self.tick_bytes {
+            busiest.set(u64::from(tick) << 32 | u64::from(self.tick_bytes));
+        }
+    }
+
+    /// The other direction has spoken.
+    #[inline(always)]
+    pub fn end(&mut self) {
+        self.bytes = 0;
+        if self.credit == Credit::FOR_TURN {
+            self.credit = Credit::NONE;
+        }
+    }
+
+    /// Stands in for the size of a frame that cannot be read.
+    #[inline(always)]
+    pub fn bytes(&self) -> u32 {
+        self.bytes
+    }
+
+    #[inline(always)]
+    pub fn is_on_credit(&self) -> bool {
+        self.credit != Credit::NONE
+    }
+
+    #[inline(always)]
+    pub fn revoke_credit(&mut self) {
+        self.credit = Credit::NONE;
+    }
+
+    /// Starts or ends credit for connection `id`'s frame, which ends at `frame_end`.
+    #[inline(always)]
+    pub fn weigh_frame(
+        &mut self,
+        (id, desk): (FlowId, &mut Desk),
+        oversize: u32,
+        segment: &Segment,
+        frame_end: Option<Seq>,
+        now: Nanos,
+    ) {
+        // One that pauses keeps its credit only until another frame needs the desk.
+        if self.credit_until.before(segment.end()) || desk.holder.get() != id {
+            self.credit = Credit::NONE;
+        }
+        if let Some(end) = frame_end
+            && !self.is_on_credit()
+            && end.since(segment.seq) > oversize
+            && now >= desk.taken_until.get()
+        {
+            (self.credit, self.credit_until, self.untold) =
+                (Credit::FOR_FRAME, end, end.since(segment.seq));
+            desk.holder.set(id);
+        }
+        if self.is_on_credit() {
+            desk.taken_until.set(now + CREDIT_PAUSE);
+        }
+    }
+
+    /// The size of the latest frame on credit, once. The daemon may not have booked it yet.
+    #[inline(always)]
+    pub fn take_untold(&mut self) -> u32 {
+        core::mem::take(&mut self.untold)
+    }
+
+    /// What is left of a frame on credit, from `seq` on.
+    #[inline(always)]
+    pub fn credit_left(&self, seq: Seq) -> Option<u32> {
+        (self.credit == Credit::FOR_FRAME).then(|| self.credit_until.or_later(seq).since(seq))
+    }
+
+    /// An encrypted response can be neither sized nor made smaller. One that has taken too long
+    /// gets the rest for free, since its reader would otherwise never get anything.
+    #[inline(always)]
+    pub fn weigh_hidden_response(&mut self, now: Nanos) {
+        if self.bytes > MAX_HIDDEN_RESPONSE {
+            self.end();
+        } else if now >= self.started + PATIENCE {
+            self.credit = Credit::FOR_TURN;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_oversize_frame_at_a_time_has_credit() {
+        let (mut turns, mut desk) = ([Turn::default(); 2], Desk::default());
+        let mut on_credit = |id: usize, seq, frame_end, seconds| {
+            let segment = Segment { seq: Seq(seq), len: 3000, ..Segment::default() };
+            let (end, now) = (Some(Seq(frame_end)), seconds * SECOND);
+            turns[id].weigh_frame((id as FlowId, &mut desk), 4000, &segment, end, now);
+            turns[id].is_on_credit()
+        };
+        assert!(!on_credit(0, 0, 3000, 1));
+        assert!(on_credit(0, 3000, 12_000, 1) && !on_credit(1, 0, 90_000, 1));
+        assert!(on_credit(0, 6000, 12_000, 5), "a pause costs nothing");
+        assert!(on_credit(1, 3000, 90_000, 9) && !on_credit(0, 9000, 12_000, 9));
+    }
+
+    #[test]
+    fn a_hidden_response_gets_credit_until_the_next_request() {
+        let mut turn = Turn::default();
+        let mut on_credit = |now, is_new| {
+            if is_new {
+                turn.end();
+            }
+            turn.count(1, now, 0, None);
+            turn.weigh_hidden_response(now);
+            turn.is_on_credit()
+        };
+        assert!(!on_credit(SECOND, true) && on_credit(SECOND + PATIENCE, false));
+        assert!(!on_credit(SECOND + PATIENCE, true));
+    }
+}

@@ -1,0 +1,163 @@
+//! Judges from one direction's usage who wants more, and what each should get.
+
+use std::time::{Duration, Instant};
+
+use enforcer_ebpf::pressure::Surge;
+
+use super::debts::Debts;
+use super::shares::{self, Share};
+use super::tree::Tree;
+use super::usage::Usage;
+use crate::model::{Bytes, ClassId, Direction, Precedence, Rate};
+
+/// A class that wants more keeps its windows' worth waiting. One that only waits for its turn has
+/// less than this much of its rate.
+const HUNGRY_QUEUE: Duration = Duration::from_millis(2);
+/// A connection with small buffers cannot queue much, however fast its class.
+const HUNGRY_BYTES: Bytes = Bytes(32 << 10);
+/// Pressure stays this long after its cause, so that a pause does not open the windows.
+const LINGER: Duration = Duration::from_secs(1);
+/// A surge counts as a full link until the kernel could have told of the next.
+const SURGE: Duration = Duration::from_nanos(2 * Surge::ALARM_INTERVAL);
+/// A link that carries this much is full, though the queue may still be in the switch.
+const FULL: f64 = 0.95;
+/// However low their priority, the classes that are left nothing share this part of the link, so
+/// that their clients stay alive.
+const LOWEST_PART: f64 = 0.002;
+const LEFT_BY_REPLICATION: f64 = 0.02;
+/// Below a limit, each has at most this part of that.
+const LOWEST_PART_OF_LIMIT: f64 = 0.01;
+/// Senders beyond the reach of windows flood the link from this part of their share, or of the
+/// link, whichever is more.
+const FLOOD: (f64, f64) = (0.9, 0.05);
+
+pub struct Outlook {
+    pub direction: Direction,
+    /// All by [`ClassId`].
+    pub shares: Vec<Share>,
+    /// Leaves that want more than they get.
+    pub hungry: Vec<bool>,
+    pub debts: Debts,
+    last_hungry: Vec<Option<Instant>>,
+    last_queued: Vec<Option<Instant>>,
+    full_until: Option<Instant>,
+    flooded_until: Option<Instant>,
+    lowest: Rate,
+    now: Option<Instant>,
+}
+
+impl Outlook {
+    pub fn new(direction: Direction) -> Self {
+        let (shares, hungry, last_hungry, last_queued) = Default::default();
+        Self {
+            direction,
+            shares,
+            hungry,
+            last_hungry,
+            last_queued,
+            debts: Debts::default(),
+            full_until: None,
+            flooded_until: None,
+            lowest: Rate::ZERO,
+            now: None,
+        }
+    }
+
+    pub fn update(&mut self, now: Instant, tree: &Tree, usage: &Usage) {
+        self.now = Some(now);
+        self.shares.resize(tree.size(), Share { offer: Rate::UNLIMITED, ..Share::default() });
+        self.hungry.resize(tree.size(), false);
+        self.last_hungry.resize(tree.size(), None);
+        self.last_queued.resize(tree.size(), None);
+
+        let mut demands = vec![Rate::ZERO; tree.size()];
+        for id in tree.leaves() {
+            let least = self.shares[id.index()].offer.during(HUNGRY_QUEUE).min(HUNGRY_BYTES);
+            let has_queue = id.precedence() != Precedence::Urgent && usage.has_queue(id, least);
+            // What a class with a queue got says nothing of what it wants.
+            let calm = self.last_queued[id.index()].map_or(Duration::MAX, |at| now - at);
+            demands[id.index()] =
+                if has_queue { Rate::UNLIMITED } else { usage.arrivals_within(id, calm) };
+            if has_queue {
+                self.last_queued[id.index()] = Some(now);
+            }
+        }
+        let link = tree.capacity[self.direction].shaped();
+        self.shares = shares::allocate(tree, self.direction, link, |id| demands[id.index()]);
+
+        for id in tree.leaves() {
+            let share = self.shares[id.index()];
+            self.hungry[id.index()] = demands[id.index()] > share.offer.times(1.0 / FULL);
+            if self.hungry[id.index()] {
+                self.last_hungry[id.index()] = Some(now);
+            }
+        }
+        let is_starved =
+            |id: &ClassId| self.was_hungry(*id) && self.shares[id.index()].offer == Rate::ZERO;
+        let left = self.left_by_replication(tree).unwrap_or(link.times(LOWEST_PART));
+        self.lowest = left.times(1.0 / tree.leaves().filter(is_starved).count().max(1) as f64);
+        let is_link_short =
+            |id: ClassId| self.hungry[id.index()] && self.shares[id.index()].bound.is_none();
+        let arrivals: Rate = tree.leaves().map(|id| usage.arrivals(id)).sum();
+        if arrivals >= link.times(FULL) || tree.leaves().any(is_link_short) {
+            self.full_until = Some(now + LINGER);
+        }
+        let floods = |id: ClassId| {
+            let least = self.shares[id.index()].offer.times(FLOOD.0).max(link.times(FLOOD.1));
+            id != ClassId::CREDIT
+                && usage.is_beyond_reach(id)
+                && usage.arrivals(id) >= least
+                && self.shares[id.index()].bound.is_none()
+        };
+        if self.direction == Direction::Produce && tree.leaves().any(floods) {
+            self.flooded_until = Some(now + LINGER);
+        }
+        let mut debts = std::mem::take(&mut self.debts);
+        debts.update(tree, self.direction, usage, &self.shares, |id| self.offer(id));
+        self.debts = debts;
+    }
+
+    /// Whether a leaf wants more, and has no precedence that gets it that.
+    pub fn competes(&self, id: ClassId) -> bool {
+        self.hungry[id.index()] && id.precedence() == Precedence::Ordinary
+    }
+
+    /// What a class may have. Never nothing.
+    pub fn offer(&self, id: ClassId) -> Rate {
+        let Share { offer, bound, .. } = self.shares[id.index()];
+        let within = bound.map_or(Rate::UNLIMITED, |above| {
+            self.shares[above.index()].offer.times(LOWEST_PART_OF_LIMIT)
+        });
+        if offer == Rate::ZERO { self.lowest.min(within).max(Rate(1)) } else { offer }
+    }
+
+    /// What a class may borrow.
+    pub fn spare(&self, tree: &Tree, id: ClassId) -> Rate {
+        self.shares[id.index()].offer - tree[id].terms.reservation[self.direction]
+    }
+
+    pub fn note_surge(&mut self, now: Instant) {
+        self.full_until = self.full_until.max(Some(now + SURGE));
+    }
+
+    pub fn is_link_full(&self) -> bool {
+        self.now < self.full_until
+    }
+
+    pub fn was_hungry(&self, id: ClassId) -> bool {
+        self.now < self.last_hungry[id.index()].map(|at| at + LINGER)
+    }
+
+    /// Whether senders that cannot be held back are filling the switch's queue. Small windows would
+    /// only hand them the link.
+    pub fn is_flooded(&self) -> bool {
+        self.now < self.flooded_until
+    }
+
+    /// What replication must leave, so that the classes which it leaves nothing have their least.
+    pub fn left_by_replication(&self, tree: &Tree) -> Option<Rate> {
+        let is_needed =
+            self.hungry[ClassId::REPLICATION.index()] && tree.leaves().any(|id| self.competes(id));
+        is_needed.then(|| tree.capacity[self.direction].shaped().times(LEFT_BY_REPLICATION))
+    }
+}

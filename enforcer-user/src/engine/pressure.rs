@@ -1,0 +1,133 @@
+//! Sizes windows, fetches and credit, so that a class which is held back is slower and never failed.
+
+use std::time::Duration;
+
+use enforcer_ebpf::pressure::PATIENCE;
+
+use super::census::Census;
+use super::outlook::Outlook;
+use super::tree::Tree;
+use super::tuner::disparity;
+use super::usage::Usage;
+use crate::model::*;
+
+/// How much of its rate a connection may have waiting. It must last from one turn to the next.
+const QUEUE_TIME: Duration = Duration::from_millis(8);
+/// How long one response should take. A shorter one wastes more on the part of a batch that ends it.
+const FETCH_TIME: Duration = Duration::from_millis(1500);
+/// How long it may take where many readers share a class. Below the patience, so it needs no credit.
+const CROWDED_FETCH_TIME: Duration = Duration::from_millis(3000);
+/// The least window, on an MTU of 1,500.
+const TWO_SEGMENTS: Bytes = Bytes(2 * SEGMENT_PAYLOAD);
+/// No sender repeats a packet much sooner.
+const REPEATED_AFTER: Duration = Duration::from_millis(100);
+/// How far off a pressure may be before it is written again.
+const BUSY_TOLERANCE: f64 = 1.05;
+const IDLE_TOLERANCE: f64 = 1.5;
+
+/// What a Fetch may ask for, where so many `readers` share `rate`.
+pub fn fetch_bytes(rate: Rate, readers: f64) -> Bytes {
+    rate.during(FETCH_TIME.min(CROWDED_FETCH_TIME.div_f64(readers))).max(Bytes(1))
+}
+
+fn pressure(
+    tree: &Tree,
+    usage: &Usage,
+    outlook: &Outlook,
+    id: ClassId,
+    connections: u32,
+    queue: Bytes,
+) -> Pressure {
+    let (bound, debts) = (outlook.shares[id.index()].bound, || {
+        tree.lineage(id).filter_map(|above| outlook.debts.of(above))
+    });
+    let is_in_debt = debts().next().is_some();
+    if bound.is_none() && !outlook.is_link_full() && !is_in_debt {
+        return Pressure::default();
+    }
+    let (offer, backlog) = (outlook.offer(id), usage.latest(id).backlog);
+    let rate = debts().map(|debt| debt.allowed).fold(offer, Rate::min);
+    let each = 1.0 / usage.crowd(id);
+    let queued = rate.during(QUEUE_TIME).min(Bytes(queue.0 / 2));
+    let window = Allowance {
+        rate: rate.times(each).max(Rate(1)),
+        burst: Bytes((queued.0 as f64 * each) as u64),
+    };
+    let is_pressed = outlook.is_link_full() || outlook.was_hungry(id) || is_in_debt;
+
+    // In a slow class few connections send between two readings, but each has a window waiting.
+    let waiting = backlog.0 as f64 / window.burst.max(TWO_SEGMENTS).0 as f64;
+    let crowd = usage.crowd(id).max(waiting.min(f64::from(connections)));
+    let (is_hungry, wait) =
+        (outlook.hungry[id.index()], rate.time_for(Bytes(backlog.0 + TWO_SEGMENTS.0)));
+    let oversize = offer.during(Duration::from_nanos(PATIENCE).div_f64(crowd)).max(TWO_SEGMENTS);
+    let limited =
+        tree.lineage(id).filter(|&above| tree[above].terms.limit[outlook.direction].is_some());
+    Pressure {
+        window: (is_pressed && !outlook.is_flooded()).then_some(window),
+        queue_wait: ((is_hungry || backlog > Bytes(0)) && wait > REPEATED_AFTER).then_some(wait),
+        throttle: bound.map(|bound| Throttle {
+            limit: outlook.offer(bound),
+            // Half, so that the client is back before the queue runs dry.
+            wait: is_hungry.then(|| offer.time_for(backlog) / 2 + Duration::from_micros(1)),
+            debt: debts().filter_map(|debt| debt.over_limit).max(),
+        }),
+        fetch_bytes: Some(fetch_bytes(rate, crowd)),
+        credit: (!id.is_system()).then(|| Credit {
+            oversize: (!is_in_debt).then_some(oversize),
+            desk: limited.last().unwrap_or(id),
+        }),
+    }
+}
+
+fn differs(a: &Pressure, b: &Pressure, tolerance: f64) -> bool {
+    let numbers = |pressure: &Pressure| {
+        let micros = |time: Duration| time.as_micros() as u64;
+        [
+            pressure.window.map(|window| window.rate.0),
+            pressure.window.map(|window| window.burst.0),
+            pressure.queue_wait.map(micros),
+            pressure.throttle.and_then(|throttle| throttle.wait).map(micros),
+            pressure.fetch_bytes.map(|bytes| bytes.0),
+            pressure.credit.and_then(|credit| credit.oversize).map(|bytes| bytes.0),
+        ]
+    };
+    let exact = |pressure: &Pressure| {
+        (
+            pressure.credit.is_some(),
+            pressure.throttle.map(|throttle| (throttle.limit, throttle.debt)),
+        )
+    };
+    let is_off = |pair| match pair {
+        (Some(a), Some(b)) => disparity(a, b) > tolerance,
+        (a, b) => a != b,
+    };
+    exact(a) != exact(b) || numbers(a).into_iter().zip(numbers(b)).any(is_off)
+}
+
+/// What the kernel has, by [`ClassId`].
+#[derive(Default)]
+pub struct Pressures(Vec<Pressure>);
+
+impl Pressures {
+    pub fn update(
+        &mut self,
+        tree: &Tree,
+        usage: &Usage,
+        outlook: &Outlook,
+        census: &Census,
+        shapes: &[ClassShape],
+    ) -> Vec<Change> {
+        self.0.resize(tree.size(), Pressure::default());
+        let change = |id: ClassId| {
+            let queue = shapes[id.index()].queue.map_or(Bytes(0), |queue| queue.size);
+            let wanted = pressure(tree, usage, outlook, id, census.of(id), queue);
+            let tolerance = if outlook.was_hungry(id) { BUSY_TOLERANCE } else { IDLE_TOLERANCE };
+            differs(&wanted, &self.0[id.index()], tolerance).then(|| {
+                self.0[id.index()] = wanted;
+                Change::Press(outlook.direction, id, wanted)
+            })
+        };
+        tree.leaves().filter_map(change).collect()
+    }
+}

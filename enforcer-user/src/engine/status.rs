@@ -1,0 +1,106 @@
+//! The answers of `status` and `check`.
+
+use std::collections::HashMap;
+
+use super::copies::Copies;
+use super::shares;
+use super::tree::Tree;
+use super::usage::Usage;
+use crate::model::*;
+
+/// The copy for connections that have none of their own.
+const OTHERS: &str = "(others)";
+
+/// Such as `payments/orders`, or for a copy `default/NAME`.
+pub fn path(policy: &Policy, copies: &Copies, id: ClassId) -> String {
+    match copies.tree[id].parent.filter(|_| copies.tree[id].is_copy) {
+        Some(class) => {
+            let name = copies.name(id).map_or(OTHERS.into(), Name::to_string);
+            format!("{}/{name}", policy[class].path)
+        }
+        None => policy[id].path.clone(),
+    }
+}
+
+pub fn link(policy: &Policy) -> PerDirection<LinkSummary> {
+    PerDirection::from_fn(|direction| LinkSummary {
+        capacity: policy.capacity[direction].0,
+        usable: policy.usable(direction),
+    })
+}
+
+/// `leaves` has each open connection's, and `starts` where each copy's counters stood when it got
+/// its name.
+pub fn classes(
+    policy: &Policy,
+    copies: &Copies,
+    usage: PerDirection<&Usage>,
+    starts: &HashMap<ClassId, PerDirection<Reading>>,
+    leaves: impl Iterator<Item = ClassId>,
+) -> Vec<ClassStatus> {
+    let tree = &copies.tree;
+    let blank = |id: ClassId| ClassStatus {
+        path: path(policy, copies, id),
+        weight: tree[id].terms.weight,
+        connections: 0,
+        directions: PerDirection::from_fn(|direction| Traffic {
+            reservation: tree[id].terms.reservation[direction],
+            limit: tree[id].terms.limit[direction],
+            ..Traffic::default()
+        }),
+    };
+    let mut all: Vec<_> = tree.ids().map(blank).collect();
+    for id in leaves.flat_map(|leaf| tree.lineage(leaf)) {
+        all[id.index()].connections += 1;
+    }
+    for (leaf, direction) in tree.leaves().flat_map(|leaf| Direction::BOTH.map(|one| (leaf, one))) {
+        for id in tree.lineage(leaf) {
+            let start = starts.get(&id).map(|start| start[direction]).unwrap_or_default();
+            usage[direction].add_to(leaf, start, &mut all[id.index()].directions[direction]);
+        }
+    }
+
+    let mut shown = Vec::new();
+    let (system, configured) = policy.ids().partition::<Vec<_>, _>(|id| id.is_system());
+    for id in configured.into_iter().chain(system).filter(|&id| policy.is_in_use(id)) {
+        shown.push(all[id.index()].clone());
+        let is_shown = |copy: &&ClassId| {
+            let is_used = *copy == &tree.leaf_of(id) && all[copy.index()].connections > 0;
+            tree[**copy].is_copy && (copies.name(**copy).is_some() || is_used)
+        };
+        let first = shown.len();
+        shown.extend(
+            tree[id].children.iter().filter(is_shown).map(|copy| all[copy.index()].clone()),
+        );
+        shown[first..].sort_by(|a, b| a.path.cmp(&b.path));
+    }
+    shown
+}
+
+/// What each configured class gets when all are busy.
+pub fn forecast(policy: &Policy, warnings: Vec<String>) -> Forecast {
+    let mut tree = Tree::new(policy);
+    // A class with `each` is busy with as many names as it takes.
+    tree.lift_copy_limits();
+    let shares = PerDirection::from_fn(|direction| shares::all_busy(&tree, direction));
+    let class = |id: ClassId| {
+        let Class { path, rules, terms, each, .. } = &policy[id];
+        ClassForecast {
+            path: path.clone(),
+            weight: terms.weight,
+            priority: terms.priority,
+            rules: rules.iter().map(Rule::to_string).collect(),
+            each: each.iter().flat_map(|each| &each.by).map(EachKey::to_string).collect(),
+            directions: PerDirection::from_fn(|direction| ShareForecast {
+                reservation: terms.reservation[direction],
+                limit: terms.limit[direction],
+                soft_limit: terms.soft_limit[direction],
+                burst: terms.burst[direction],
+                each_limit: each.as_ref().and_then(|each| each.limit[direction]),
+                all_busy: shares[direction][id.index()].rate,
+            }),
+        }
+    };
+    let classes = policy.ids().filter(|id| !id.is_system()).map(class).collect();
+    Forecast { interface: policy.interface.clone(), link: link(policy), classes, warnings }
+}

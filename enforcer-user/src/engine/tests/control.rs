@@ -1,0 +1,124 @@
+use std::time::Duration;
+
+use super::*;
+
+const TICK: Duration = Duration::from_millis(25);
+
+/// An engine on virtual time, and what it has told the kernel of the fetch direction.
+struct Loop {
+    engine: Engine,
+    now: Instant,
+    readings: Vec<Reading>,
+    ceilings: HashMap<ClassId, Rate>,
+    pressures: HashMap<ClassId, Pressure>,
+}
+
+impl Loop {
+    fn new(classes: &str) -> Self {
+        let engine = Engine::new(Arc::new(policy(classes)));
+        let readings = vec![Reading::default(); engine.connections.copies.tree.size()];
+        Self {
+            engine,
+            now: Instant::now(),
+            readings,
+            ceilings: HashMap::new(),
+            pressures: HashMap::new(),
+        }
+    }
+
+    fn id(&self, path: &str) -> ClassId {
+        id(&self.engine.policy, path)
+    }
+
+    /// For a second, each class sends so many MB/s from one connection, and has a queue.
+    fn run(&mut self, busy: &[(&str, f64)]) {
+        for _ in 0..40 {
+            self.readings.iter_mut().for_each(|reading| reading.backlog = Bytes(0));
+            for (path, rate) in busy {
+                let (index, sent) = (self.id(path).index(), Rate((rate * 1e6) as u64).during(TICK));
+                let reading = &mut self.readings[index];
+                reading.bytes.yellow.0 += sent.0;
+                reading.headers.0 += framed(Rate(sent.0)).0 - sent.0;
+                (reading.busiest, reading.backlog) = (sent, Bytes(100_000));
+            }
+            self.now += TICK;
+            for change in self.engine.measure(self.now, Direction::Fetch, self.readings.clone()) {
+                match change {
+                    Change::Ceiling(_, id, ceiling) => _ = self.ceilings.insert(id, ceiling.rate),
+                    Change::Press(_, id, pressure) => _ = self.pressures.insert(id, pressure),
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    /// In MB/s of payload.
+    fn ceiling(&self, path: &str) -> f64 {
+        (self.ceilings[&self.id(path)].0 as f64 / FRAMING / 1e6).round()
+    }
+}
+
+#[test]
+fn a_class_that_runs_ahead_is_held_to_its_share_until_its_rival_leaves() {
+    let mut control = Loop::new(TENANTS);
+    control.run(&[("etl", 11.8), ("pay/b", 87.2)]);
+    assert!((11.0..=13.0).contains(&control.ceiling("etl")));
+    control.run(&[("etl", 20.0), ("pay/b", 79.0)]);
+    assert!(control.ceiling("etl") < 11.0 && control.ceiling("pay/b") > 95.0);
+    control.run(&[("etl", 30.0)]);
+    assert_eq!([control.ceiling("etl"), control.ceiling("pay/b")], [30.0, 99.0]);
+}
+
+#[test]
+fn only_a_limit_is_told_to_clients_and_pressure_ends_with_its_cause() {
+    let mut control = Loop::new(TENANTS);
+    let (etl, b) = (control.id("etl"), control.id("pay/b"));
+    control.run(&[("etl", 11.8), ("pay/b", 87.2)]);
+    let squeezed = control.pressures[&etl];
+    assert!(squeezed.window.is_some() && squeezed.throttle.is_none() && squeezed.credit.is_some());
+    assert!((16e6..19e6).contains(&(squeezed.fetch_bytes.unwrap().0 as f64)), "{squeezed:?}");
+
+    control.run(&[("etl", 30.0)]);
+    assert!(control.pressures[&etl].throttle.unwrap().wait.is_some());
+    control.run(&[]);
+    control.run(&[]);
+    assert_eq!(
+        (control.pressures[&etl].window, control.pressures[&b]),
+        (None, Pressure::default())
+    );
+}
+
+#[test]
+fn credit_is_owed_by_a_class_and_by_every_limit_above_it_until_it_is_repaid() {
+    let mut control = Loop::new(
+        "[{ name: p, limit: 32 MB/s, classes: [{ name: a, match: { topic: a }, limit: 16 MB/s }] }]",
+    );
+    let (a, sibling) = (control.id("p/a"), control.id("p/default"));
+    control.run(&[]);
+    control.readings[a.index()].owed = Bytes(70_000_000);
+    control.run(&[]);
+    assert_eq!([control.ceiling("p/a"), control.ceiling("p")], [1.0, 2.0]);
+    assert_eq!(control.pressures[&sibling].credit.unwrap().oversize, None);
+    assert_eq!(control.pressures[&a].throttle.unwrap().debt.unwrap().as_millis(), 3375);
+
+    (0..2).for_each(|_| control.run(&[]));
+    assert!(
+        control.ceiling("p") == 32.0
+            && control.pressures[&sibling].credit.unwrap().oversize.is_some()
+    );
+    (0..2).for_each(|_| control.run(&[]));
+    assert!(
+        control.ceiling("p/a") == 16.0 && control.pressures[&a].credit.unwrap().oversize.is_some()
+    );
+}
+
+#[test]
+fn a_rate_in_status_is_that_of_the_last_second() {
+    let mut control = Loop::new(TENANTS);
+    (0..2).for_each(|_| control.run(&[]));
+    let etl = control.id("etl").index();
+    control.readings[etl].bytes.yellow = Bytes(1_000_000);
+    control.run(&[]);
+    let rate = control.engine.snapshot(BTreeMap::new()).classes[0].directions.fetch.rate;
+    assert!((850_000..=1_000_000).contains(&rate.0), "{rate}");
+}

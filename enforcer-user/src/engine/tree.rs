@@ -1,0 +1,94 @@
+//! The classes that share a link: the policy's, and below those with `each`, their copies.
+
+use std::ops::Index;
+
+use crate::model::{Capacity, ClassId, Direction, PerDirection, Policy, Rate, Terms};
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub parent: Option<ClassId>,
+    pub children: Vec<ClassId>,
+    pub terms: Terms,
+    pub is_copy: bool,
+}
+
+/// Parents come before their children. It only grows: a copy that is no longer needed is reused.
+#[derive(Clone, Debug)]
+pub struct Tree {
+    pub capacity: PerDirection<Capacity>,
+    /// The system classes included.
+    pub top: Vec<ClassId>,
+    nodes: Vec<Node>,
+}
+
+impl Tree {
+    /// Each class with `each` starts with one copy, for connections that have no other.
+    pub fn new(policy: &Policy) -> Self {
+        let node = |id: ClassId| Node {
+            parent: policy[id].parent,
+            children: policy[id].children.clone(),
+            terms: policy[id].terms,
+            is_copy: false,
+        };
+        let mut tree = Self {
+            capacity: policy.capacity,
+            top: policy.ids().filter(|&id| policy[id].parent.is_none()).collect(),
+            nodes: policy.ids().map(node).collect(),
+        };
+        for id in policy.ids().filter(|&id| policy[id].each.is_some()) {
+            tree.add_copy(policy, id);
+        }
+        tree
+    }
+
+    pub fn add_copy(&mut self, policy: &Policy, class: ClassId) -> ClassId {
+        let id = ClassId(self.nodes.len() as u32);
+        let limit = policy[class].each.as_ref().map(|each| each.limit).unwrap_or_default();
+        let terms = Terms { limit, ..Terms::default() };
+        self.nodes.push(Node { parent: Some(class), children: Vec::new(), terms, is_copy: true });
+        self.nodes[class.index()].children.push(id);
+        id
+    }
+
+    pub fn lift_copy_limits(&mut self) {
+        self.nodes
+            .iter_mut()
+            .filter(|node| node.is_copy)
+            .for_each(|copy| copy.terms = Terms::default());
+    }
+
+    /// The leaf for what the rules put in `class`, if it has no copy of its own.
+    pub fn leaf_of(&self, class: ClassId) -> ClassId {
+        self[class].children.first().copied().unwrap_or(class)
+    }
+
+    pub fn size(&self) -> usize {
+        self.nodes.len()
+    }
+
+    pub fn ids(&self) -> impl DoubleEndedIterator<Item = ClassId> + use<> {
+        (0..self.nodes.len() as u32).map(ClassId)
+    }
+
+    pub fn leaves(&self) -> impl Iterator<Item = ClassId> {
+        self.ids().filter(|&id| self[id].children.is_empty())
+    }
+
+    /// `id`, its parent, and so on up.
+    pub fn lineage(&self, id: ClassId) -> impl Iterator<Item = ClassId> + Clone {
+        std::iter::successors(Some(id), |&id| self[id].parent)
+    }
+
+    /// The lowest limit on `id` or above it.
+    pub fn tightest_limit(&self, id: ClassId, direction: Direction) -> Option<Rate> {
+        self.lineage(id).filter_map(|above| self[above].terms.limit[direction]).min()
+    }
+}
+
+impl Index<ClassId> for Tree {
+    type Output = Node;
+
+    fn index(&self, id: ClassId) -> &Node {
+        &self.nodes[id.index()]
+    }
+}
