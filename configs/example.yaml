@@ -3,6 +3,8 @@ interface: eth0
 capacity: 1 Gbit/s # the link's sustained speed, or { in: …, out: … }
 listeners:
   - port: 9092
+  - { port: 9093, role: replication }
+  - { port: 9094, role: controller }
 log_dirs: [/var/lib/kafka] # where topic ids get their names
 kafka: # for groups whose coordinator is another broker
   bootstrap: localhost:9092
@@ -14,6 +16,7 @@ classes:
       - user: etl
       - { client_id: "spark-*", source: 10.8.0.0/16 }
     limit: 60 MB/s
+    burst: 100 MB
 
   # Without a match of its own, a parent matches what its children do.
   - name: payments
@@ -30,6 +33,7 @@ classes:
   # Consumers that are catching up borrow, and do not starve those that keep up.
   - name: catching-up
     match: { lag_above: 100000 records, not: { topic: "__*" } }
+    soft_limit: 20%
 
   # The broker's own uploads.
   - name: tiered-storage
@@ -39,3 +43,4 @@ classes:
   # Every level has a default. Write it only to give it a contract.
   - name: default
     reservation: 5 MB/s
+    each: { by: application, limit: 50 MB/s }

@@ -23,7 +23,7 @@ fn the_programs_stay_well_inside_the_verifiers_limit() -> Result<()> {
     for name in ["ke_ingress", "ke_egress"] {
         let verified = kernel.programs.get(name)?.info()?.verified_instruction_count().unwrap();
         println!("{name}: {verified} instructions verified");
-        assert!((1..250_000).contains(&verified));
+        assert!((1..100_000).contains(&verified));
     }
     Ok(())
 }
