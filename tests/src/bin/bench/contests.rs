@@ -123,7 +123,7 @@ impl Bench {
 pub fn run(link: Link, contests: &[Part]) -> Result<u32> {
     println!("{link:?}");
     let mut arena = Arena::new(link, Timing { settle: 4.0, measure: 1.0 })?;
-    arena.fill_backlogs(300.0 * MB)?;
+    arena.fill_backlogs(500.0 * MB)?;
     // A JVM's first seconds are slow, so run every path once before measuring.
     arena.latency(Guard::None, Direction::Fetch, 0.99)?;
     arena.retained_flood(Guard::None)?;
