@@ -11,7 +11,7 @@ use crate::model::*;
 const BURST: Duration = Duration::from_millis(20);
 /// What the link as a whole may save up. It covers late timers, and all of it can end up in the
 /// switch's queue, ahead of reserved traffic.
-const LINK_BURST: Duration = Duration::from_millis(1);
+const LINK_BURST: Duration = Duration::from_millis(2);
 /// The same goes for a green lane, so beyond two small frames it saves up even less.
 const GREEN_BURST: (Bytes, Duration) = (Bytes(64 << 10), Duration::from_millis(2));
 /// A full queue drops, and a drop costs a retransmission, so queues hold this long at the ceiling.

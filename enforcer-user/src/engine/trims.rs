@@ -19,8 +19,8 @@ const LEAST_DRIFT: Bytes = Bytes(32 << 10);
 /// A share that was less than this of what it is now has changed, and not just wavered.
 const NEW_SHARE: f64 = 0.95;
 const RANGE: (f64, f64) = (0.8, 2.0);
-/// A class with this trim is not held by its ceiling. While there is one, so much of a bottleneck
-/// may go unused, to late timers, without raising the others.
+/// A class with this trim is not held by its ceiling. While there is one, so much of the rivals'
+/// shares may go unused, to late timers, without raising the others.
 const OPEN: f64 = 1.2;
 const TOLERATED_LOSS: f64 = 0.015;
 
@@ -121,7 +121,8 @@ impl Trims {
                     (framed(tree.capacity[outlook.direction].shaped()).0 as f64 * time, sent_in_all)
                 }
             };
-            let usable = capacity * if round.has_open { 1.0 - TOLERATED_LOSS } else { 1.0 };
+            let usable =
+                capacity - if round.has_open { TOLERATED_LOSS * round.offered } else { 0.0 };
             let due = offer(id) * time * (round.sent + usable - used) / round.offered;
             let yardstick = (offer(id) * RESPONSE.as_secs_f64()).max(LEAST_DRIFT.0 as f64);
             *factor = (*factor + (due - usage.last_sent(id)) / yardstick).clamp(RANGE.0, RANGE.1);

@@ -135,9 +135,9 @@ impl Usage {
         (grown(|reading| reading.owed), grown(|reading| reading.bytes.total()))
     }
 
-    /// Whether a leaf's latest bytes came from senders whose windows cannot be lowered.
+    /// Whether a leaf has had no sender of late whose window can be lowered.
     pub fn is_beyond_reach(&self, id: ClassId) -> bool {
-        self.last_moved(id).1 > Bytes(0) && self.latest(id).busiest == Bytes(0)
+        (0..self.history.len()).all(|age| self.reading(id, age).busiest == Bytes(0))
     }
 
     /// Whether a leaf had a queue at both readings, and dropped nothing.
