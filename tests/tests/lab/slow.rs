@@ -35,7 +35,9 @@ fn credit_is_given_once(stage: &Stage) -> Result<()> {
     assert_near("the throttle time", throttle.into(), 7500.0, 0.3);
     assert!(wire::is_accepted(&client.ask(12, &request)?));
     assert!((6.5..14.0).contains(&(now() - start)), "both frames took {} s", now() - start);
-    assert!(enforcer.class("slow")?.directions.produce.credit.0 > 1_000_000);
+    wait_for("both frames in `status`", 5.0, || {
+        Ok(enforcer.class("slow")?.directions.produce.credit.0 > 1_000_000)
+    })?;
     enforcer.stop()
 }
 
