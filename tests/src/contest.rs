@@ -120,7 +120,7 @@ impl Arena {
         let [pay_name, etl_name] =
             ["pay", "etl"].map(|tenant| format!("{tenant}-{}", self.rounds.get()));
         self.pay.create_topic(&pay_name, FLOODERS, true)?;
-        self.etl.create_topic(&etl_name, MAX_FLOODERS, false)?;
+        self.etl.create_topic(&etl_name, FLOODERS, false)?;
         let enforcer = match guard {
             Guard::None => None,
             Guard::Quotas => self.etl.set_quota(&etl_name, quota).map(|()| None)?,
@@ -209,8 +209,12 @@ impl Arena {
     /// With no classes: the rates of pay on one connection, and of etl on 32.
     pub fn applications(&self, direction: Direction) -> Result<[f64; 2]> {
         let mut round = self.round(Guard::None, "", "", QUOTA)?;
+        let wide = format!("{}-wide", round.etl);
+        self.etl.create_topic(&wide, MAX_FLOODERS, false)?;
+        // So many partitions take a moment to get their leader, and producers would retry.
+        pass(2.0);
         round.enforcer = Some(Enforcer::start(&self.lab, "[]")?);
-        let mut etl = round.flood_of(&self.etl, &round.etl, direction, MAX_FLOODERS)?;
+        let mut etl = round.flood_of(&self.etl, &wide, direction, MAX_FLOODERS)?;
         let mut pay = round.flood_of(&self.pay, &round.pay, direction, 1)?;
         let span = self.measure();
         round.end([&mut pay, &mut etl])?;
