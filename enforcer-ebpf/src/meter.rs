@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::arch::Shared;
-use crate::pressure::Desk;
+use crate::pressure::{Desk, Record};
 
 /// Nanoseconds on the kernel's monotonic clock.
 pub type Nanos = u64;
@@ -143,14 +143,16 @@ pub struct Meter {
     pub red_bytes: Shared,
     /// What the frames around those bytes took.
     pub header_bytes: Shared,
-    /// The daemon's tick, and below it the most bytes that one connection has sent in that tick.
-    pub busiest: Shared,
+    /// The most bytes that one connection has sent.
+    pub busiest: Record,
+    /// The fewest microseconds that a round trip has taken beyond its connection's shortest.
+    pub delay: Record,
     pub desk: Desk,
     /// What has passed in the credit class instead, and the part of that which is owed.
     pub credit_bytes: Shared,
     pub owed_bytes: Shared,
     /// Keeps each meter on cache lines of its own.
-    padding: [u64; 4],
+    padding: [u64; 3],
 }
 
 /// The class tree, as the maps hold it.

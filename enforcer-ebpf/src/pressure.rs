@@ -24,6 +24,35 @@ pub struct Pulse {
     pub tick: u64,
 }
 
+/// The most extreme value of one of the daemon's ticks, which is in the upper half.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Record(Shared);
+
+impl Record {
+    #[inline(always)]
+    pub fn most(&self, tick: u32) -> Option<u32> {
+        let record = self.0.get();
+        ((record >> 32) as u32 == tick).then_some(record as u32)
+    }
+
+    #[inline(always)]
+    pub fn note_most(&mut self, tick: u32, value: u32) {
+        if self.most(tick).is_none_or(|most| most < value) {
+            self.0.set(u64::from(tick) << 32 | u64::from(value));
+        }
+    }
+
+    pub fn least(&self, tick: u32) -> Option<u32> {
+        self.most(tick).map(|inverted| !inverted)
+    }
+
+    #[inline(always)]
+    pub fn note_least(&mut self, tick: u32, value: u32) {
+        self.note_most(tick, !value);
+    }
+}
+
 /// Notices within milliseconds that the link is filling, which the daemon's readings would not.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
@@ -107,17 +136,15 @@ impl Credit {
 impl Turn {
     /// Counts `bytes`, and keeps `busiest` the most of any connection in this `tick`.
     #[inline(always)]
-    pub fn count(&mut self, bytes: u32, now: Nanos, tick: u32, busiest: Option<&mut Shared>) {
+    pub fn count(&mut self, bytes: u32, now: Nanos, tick: u32, busiest: Option<&mut Record>) {
         if self.bytes == 0 {
             self.started = now;
         }
         self.bytes = self.bytes.saturating_add(bytes);
         let before = if self.tick == tick { self.tick_bytes } else { 0 };
         (self.tick, self.tick_bytes) = (tick, before.saturating_add(bytes));
-        let Some(busiest) = busiest else { return };
-        let record = busiest.get();
-        if (record >> 32) as u32 != tick || (record as u32) < self.tick_bytes {
-            busiest.set(u64::from(tick) << 32 | u64::from(self.tick_bytes));
+        if let Some(busiest) = busiest {
+            busiest.note_most(tick, self.tick_bytes);
         }
     }
 

@@ -14,6 +14,8 @@ const HEADERS: u32 = 52;
 const MICROSECOND: Nanos = 1000;
 /// A longer sample says that the sender paused.
 const MAX_ROUND_TRIP: Nanos = 400 * MILLISECOND;
+/// How much longer a queue may be, for the sake of full segments.
+const EXTRA_WAIT: Nanos = 50 * MILLISECOND;
 
 /// A window's unit: zero if it is not known, and else one more than the scale of RFC 7323.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -44,22 +46,28 @@ pub struct Path {
 
 impl Path {
     /// Takes a sample that is at least the round trip. The estimate rises slowly enough that a
-    /// queue in the switch drains faster than it can pass for distance.
+    /// queue in the switch drains faster than it can pass for distance. Gives the sample's
+    /// microseconds beyond it.
     #[inline(always)]
-    pub fn sample(&mut self, time: Nanos) {
+    pub fn sample(&mut self, time: Nanos) -> u32 {
         let micros = (time.min(MAX_ROUND_TRIP) / MICROSECOND) as u32 + 1;
         let known = self.round_trip_micros;
         self.round_trip_micros =
             if known == 0 { micros } else { micros.min(known + micros / 1024 + 1) };
+        micros - self.round_trip_micros
     }
 
     /// The window that carries `rate` with `queued` bytes waiting, in whole segments. Less than
     /// two would wait for delayed ACKs.
     #[inline(always)]
-    pub fn window(&self, rate: u64, queued: u64, mtu: u32) -> u32 {
+    pub fn window(&self, rate: u64, queued: u64, mtu: u32, shift: u32) -> u32 {
         let in_flight = rate.wrapping_mul(self.round_trip_micros.into()) / (SECOND / MICROSECOND);
         let segment = mtu.saturating_sub(HEADERS).max(1);
-        ((in_flight + queued).min(1 << 30) as u32).div_ceil(segment).max(2) * segment
+        let bytes = ((in_flight + queued).min(1 << 30) as u32).div_ceil(segment).max(2) * segment;
+        // A coarse scale cuts the last segment short, and the link then carries more headers.
+        let is_wasteful = bytes & ((1 << shift) - 1) > bytes / 16;
+        let is_fast = rate / (SECOND / EXTRA_WAIT) >= u64::from(segment);
+        if is_wasteful && is_fast { bytes + segment } else { bytes }
     }
 }
 
@@ -111,10 +119,16 @@ mod tests {
     #[test]
     fn a_window_is_only_lowered_and_never_to_nothing() {
         let field = |offered, shift, queued| {
-            lowered(offered, shift, Path::default().window(1, queued, 1500), 1500)
+            lowered(offered, shift, Path::default().window(1, queued, 1500, shift), 1500)
         };
         assert_eq!([field(500, 7, 15_000), field(100, 7, 15_000)], [124, 100]);
         assert_eq!([field(5000, 0, 1), field(500, 10, 1), field(500, 14, 1)], [2896, 2, 1]);
+    }
+
+    #[test]
+    fn a_fast_connection_gets_a_window_that_its_scale_does_not_cut_short() {
+        let window = |rate, shift| Path::default().window(rate, 1, 1500, shift) >> shift << shift;
+        assert_eq!([window(100_000, 7), window(100_000, 10), window(1000, 10)], [2816, 4096, 2048]);
     }
 
     #[test]
@@ -125,6 +139,6 @@ mod tests {
         assert_eq!(timer.receive(Seq(1000), 2 * SECOND + 1), None);
         path.sample(timer.receive(Seq(1001), 2 * SECOND + 30 * MILLISECOND).unwrap());
         path.sample(60 * SECOND);
-        assert_eq!(path.window(1_000_000, 15_000, 1500) / 1000, 46);
+        assert_eq!(path.window(1_000_000, 15_000, 1500, 0) / 1000, 46);
     }
 }

@@ -117,14 +117,17 @@ impl Connections {
         let connection = self.all.entry(id).or_insert_with(|| {
             let class = self.policy.default_class();
             let leaf = self.copies.tree.leaf_of(class);
-            self.census.enter(leaf);
-            Connection::new(now, &state, class, leaf)
+            let connection = Connection::new(now, &state, class, leaf);
+            self.census.enter(&connection);
+            connection
         });
         if !self.copies.touch(now, connection.leaf) && connection.leaf != connection.class {
             self.to_place.insert(id);
         }
         let before = connection.client_key();
+        self.census.leave(connection);
         self.to_rematch.extend(connection.update(now, state).then_some(id));
+        self.census.enter(connection);
         let after = connection.client_key();
         let early_groups = std::mem::take(&mut connection.early_groups);
         if before != after {
@@ -226,8 +229,9 @@ impl Connections {
 
     fn assign(&mut self, id: ConnectionId, leaf: ClassId) {
         let Some(connection) = self.all.get_mut(&id).filter(|one| one.leaf != leaf) else { return };
-        self.census.leave(std::mem::replace(&mut connection.leaf, leaf));
-        self.census.enter(leaf);
+        self.census.leave(connection);
+        connection.leaf = leaf;
+        self.census.enter(connection);
         self.changes.push(Change::Assign(id, leaf));
     }
 
@@ -253,7 +257,7 @@ impl Connections {
             self.groups.leave(&key, id, &mut self.to_identify);
         }
         self.copies.leave(connection.leaf, id);
-        self.census.leave(connection.leaf);
+        self.census.leave(&connection);
         self.uses -= connection.uses.len();
         self.changes.push(Change::Unassign(id));
     }

@@ -59,7 +59,7 @@ impl Control {
         readings: Vec<Reading>,
     ) -> Vec<Change> {
         self.usage.record(now, tree, readings);
-        self.outlook.update(now, tree, &self.usage);
+        self.outlook.update(now, tree, &self.usage, census);
         let mut changes =
             self.pressures.update(tree, &self.usage, &self.outlook, census, &self.shapes);
         changes.extend(self.tuner.retune(tree, &self.usage, &self.outlook));

@@ -24,6 +24,7 @@ mod topics;
 pub mod tree;
 mod trims;
 mod tuner;
+mod upstream;
 mod usage;
 
 use std::collections::{BTreeMap, HashMap};

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use enforcer_ebpf::pressure::Surge;
 
+use super::census::Census;
 use super::debts::Debts;
 use super::shares::{self, Share};
 use super::tree::Tree;
@@ -11,10 +12,12 @@ use super::usage::Usage;
 use crate::model::{Bytes, ClassId, Direction, Precedence, Rate};
 
 /// A class that wants more keeps its windows' worth waiting. One that only waits for its turn has
-/// less than this much of its rate.
-const HUNGRY_QUEUE: Duration = Duration::from_millis(2);
+/// less than half of that.
+const HUNGRY_QUEUE: Duration = Duration::from_millis(4);
 /// A connection with small buffers cannot queue much, however fast its class.
 const HUNGRY_BYTES: Bytes = Bytes(32 << 10);
+/// A class with no queue that sends this much of its share is taking from others.
+const EXCESS: f64 = 1.02;
 /// Pressure stays this long after its cause, so that a pause does not open the windows.
 const LINGER: Duration = Duration::from_secs(1);
 /// A surge counts as a full link until the kernel could have told of the next.
@@ -63,7 +66,7 @@ impl Outlook {
         }
     }
 
-    pub fn update(&mut self, now: Instant, tree: &Tree, usage: &Usage) {
+    pub fn update(&mut self, now: Instant, tree: &Tree, usage: &Usage, census: &Census) {
         self.now = Some(now);
         self.shares.resize(tree.size(), Share { offer: Rate::UNLIMITED, ..Share::default() });
         self.hungry.resize(tree.size(), false);
@@ -73,7 +76,10 @@ impl Outlook {
         let mut demands = vec![Rate::ZERO; tree.size()];
         for id in tree.leaves() {
             let least = self.shares[id.index()].offer.during(HUNGRY_QUEUE).min(HUNGRY_BYTES);
-            let has_queue = id.precedence() != Precedence::Urgent && usage.has_queue(id, least);
+            // What closed connections have left behind would hold a share for as long as it drains.
+            let has_left = census.is_deserted(id) && usage.last_moved(id).1 == Bytes(0);
+            let has_queue =
+                id.precedence() != Precedence::Urgent && !has_left && usage.has_queue(id, least);
             // What a class with a queue got says nothing of what it wants.
             let calm = self.last_queued[id.index()].map_or(Duration::MAX, |at| now - at);
             demands[id.index()] =
@@ -87,7 +93,7 @@ impl Outlook {
 
         for id in tree.leaves() {
             let share = self.shares[id.index()];
-            self.hungry[id.index()] = demands[id.index()] > share.offer.times(1.0 / FULL);
+            self.hungry[id.index()] = demands[id.index()] > share.offer.times(EXCESS);
             if self.hungry[id.index()] {
                 self.last_hungry[id.index()] = Some(now);
             }

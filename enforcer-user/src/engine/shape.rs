@@ -53,6 +53,11 @@ pub fn ceiling(terms: &Terms, direction: Direction, rate: Rate) -> Allowance {
     allowance(rate, time.map_or(BURST, |(limit, burst)| limit.time_for(burst)))
 }
 
+/// The root of a tree that carries `payload`.
+pub fn link(payload: Rate) -> Allowance {
+    allowance(framed(payload), LINK_BURST)
+}
+
 /// A full link exceeds this within about ten milliseconds.
 pub fn surge(capacity: Capacity) -> Allowance {
     allowance(capacity.shaped().scaled(3, 4), Duration::from_millis(3))
@@ -92,7 +97,7 @@ pub fn shape(tree: &Tree, direction: Direction) -> Shape {
         let most_queued = Bytes(QUEUE_BUDGET.0 / leaves);
         classes.push(class(tree, id, direction, green, most_queued, all_busy[id.index()].rate));
     }
-    Shape { link: allowance(framed(link), LINK_BURST), classes }
+    Shape { link: self::link(link), classes }
 }
 
 /// For the `nth` copy that is added to a running tree, below a class of the shape `parent`.

@@ -48,7 +48,8 @@ impl Trims {
         self.is_contested[id.index()].then(|| self.factors[id.index()])
     }
 
-    pub fn update(&mut self, tree: &Tree, usage: &Usage, outlook: &Outlook) {
+    /// `link` is what the link could carry since the last reading.
+    pub fn update(&mut self, tree: &Tree, link: Rate, usage: &Usage, outlook: &Outlook) {
         self.factors.resize(tree.size(), 1.0);
         self.offers.resize(tree.size(), 0.0);
         let time = usage.interval().as_secs_f64();
@@ -118,7 +119,7 @@ impl Trims {
             let (capacity, used) = match bound(id) {
                 Some(above) => (allowed(above), sent_below[above.index()]),
                 None => {
-                    (framed(tree.capacity[outlook.direction].shaped()).0 as f64 * time, sent_in_all)
+                    (framed(link).0 as f64 * time, sent_in_all)
                 }
             };
             let usable =

@@ -10,6 +10,7 @@ use super::outlook::Outlook;
 use super::shape;
 use super::tree::Tree;
 use super::trims::Trims;
+use super::upstream::Upstream;
 use super::usage::Usage;
 use crate::model::*;
 
@@ -43,7 +44,9 @@ pub struct Tuner {
     /// What the kernel has, by [`ClassId`].
     ceilings: Vec<Rate>,
     quanta: Vec<Bytes>,
+    link: Option<Rate>,
     trims: Trims,
+    upstream: Upstream,
 }
 
 impl Tuner {
@@ -55,7 +58,8 @@ impl Tuner {
 
     pub fn retune(&mut self, tree: &Tree, usage: &Usage, outlook: &Outlook) -> Vec<Change> {
         let (direction, link) = (outlook.direction, tree.capacity[outlook.direction].shaped());
-        self.trims.update(tree, usage, outlook);
+        self.trims.update(tree, self.link.unwrap_or(link), usage, outlook);
+        let eased = self.upstream.update(tree, usage, outlook);
         let mut is_pressed = vec![false; tree.size()];
         for id in tree.leaves().filter(|&id| outlook.was_hungry(id)).flat_map(|id| tree.lineage(id))
         {
@@ -63,6 +67,9 @@ impl Tuner {
         }
 
         let mut wanted = Vec::new();
+        if eased != self.link.replace(eased).unwrap_or(link) {
+            wanted.push((f64::INFINITY, Change::Link(direction, shape::link(eased))));
+        }
         for id in tree.ids() {
             let terms = &tree[id].terms;
             // A class is not granted room for small packets until it needs it.

@@ -201,6 +201,10 @@ pub async fn add(netlink: &Netlink, device: IfIndex, shape: &Shape, id: ClassId)
     Ok(())
 }
 
+pub async fn set_link(netlink: &Netlink, device: IfIndex, link: Allowance) -> Result<()> {
+    HtbClass::plain(LINK, QDISC, link, link).put(netlink, device, 0).await
+}
+
 /// Brings a class's ceiling in line with `shape`.
 pub async fn set_ceiling(
     netlink: &Netlink,

@@ -188,14 +188,13 @@ impl Maps {
             let Raw(meter) = self.meters.get(&slot(ClassId(id), direction), 0)?;
             let [green, yellow, red] =
                 [meter.green_bytes, meter.yellow_bytes, meter.red_bytes].map(|n| Bytes(n.get()));
-            let busiest = meter.busiest.get();
-            let is_current = (busiest >> 32) as u32 == self.tick;
             Ok(Reading {
                 bytes: Colours { green, yellow, red },
                 headers: Bytes(meter.header_bytes.get()),
                 credit: Bytes(meter.credit_bytes.get()),
                 owed: Bytes(meter.owed_bytes.get()),
-                busiest: Bytes(if is_current { (busiest as u32).into() } else { 0 }),
+                busiest: Bytes(meter.busiest.most(self.tick).unwrap_or(0).into()),
+                delay: meter.delay.least(self.tick).map(|micros| Duration::from_micros(micros.into())),
                 ..Reading::default()
             })
         };

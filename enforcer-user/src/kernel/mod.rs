@@ -128,6 +128,9 @@ impl Datapath {
                 }
                 added.and(self.interface.restore_queue_length(&self.netlink).await)
             }
+            Change::Link(direction, link) => {
+                htb::set_link(&self.netlink, self.devices[direction], link).await
+            }
             Change::Ceiling(direction, id, ceiling) => {
                 let shape = &mut self.shapes[direction];
                 shape.classes[id.index()].ceiling = ceiling;

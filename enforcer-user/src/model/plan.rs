@@ -105,6 +105,7 @@ pub enum Change {
     Survey(ConnectionId, Endpoints),
     /// Adds a copy, which has the next id.
     Add(Box<PerDirection<ClassShape>>),
+    Link(Direction, Allowance),
     Ceiling(Direction, ClassId, Allowance),
     Quantum(Direction, ClassId, Bytes),
     Press(Direction, ClassId, Pressure),
@@ -121,6 +122,8 @@ pub struct Reading {
     pub owed: Bytes,
     /// The most that one connection has sent since the last reading.
     pub busiest: Bytes,
+    /// The least that any of its connections was delayed on the way here, in that time.
+    pub delay: Option<Duration>,
     pub backlog: Bytes,
     pub drops: u64,
 }

@@ -67,7 +67,7 @@ fn acknowledge<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &
     };
     let (mut field, mtu) = (segment.window, packet.settings.mtu);
     let by_share =
-        pressure.map(|one| flow.path.window(one.connection_rate, one.connection_queue, mtu));
+        pressure.map(|one| flow.path.window(one.connection_rate, one.connection_queue, mtu, shift));
     // What follows a frame on credit meets a slow class, and must not do so in large packets.
     let by_credit = credit_left.map(|left| left + 2 * mtu);
     if by_share.is_some() || by_credit.is_some() {
@@ -86,14 +86,14 @@ fn acknowledge<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &
 #[inline(always)]
 fn account<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut Flow) {
     let (slot, now) = (slot(flow.class, INCOMING), packet.now);
-    if INCOMING && let Some(time) = flow.timer.receive(segment.end(), now) {
-        flow.path.sample(time);
-    }
     flow.half(!INCOMING).turn.end();
-    let Some(meter) = maps::meter(slot) else { return };
+    let (Some(meter), tick) = (maps::meter(slot), maps::tick()) else { return };
+    if INCOMING && let Some(time) = flow.timer.receive(segment.end(), now) {
+        meter.delay.note_least(tick, flow.path.sample(time));
+    }
     // The daemon tells from `busiest` whether windows have a hold on the class.
     let busiest = flow.path.broker_scale.shift().map(|_| &mut meter.busiest);
-    flow.half(INCOMING).turn.count(segment.len, now, maps::tick(), busiest);
+    flow.half(INCOMING).turn.count(segment.len, now, tick, busiest);
 
     let pressure = maps::pressure(slot, now).filter(|pressure| pressure.oversize != 0);
     if INCOMING {

@@ -1,0 +1,48 @@
+//! Pulls a queue that has formed in the switch into the tree.
+//!
+//! Senders that start together fill the switch before their windows are lowered. Its queue delays
+//! every class alike and hides who wants more, and the headroom alone takes seconds to drain it.
+//! So the link slows down for a moment, which touches no reservation.
+
+use std::time::Duration;
+
+use super::outlook::Outlook;
+use super::tree::Tree;
+use super::usage::Usage;
+use crate::model::Rate;
+
+/// Less delay than this may be a sender's own.
+const LEAST: Duration = Duration::from_millis(8);
+/// The link slows by as much as drains the queue in this time, and at most by this part.
+const DRAIN: (Duration, f64) = (Duration::from_millis(100), 0.3);
+/// A switch with a queue delivers at its full speed.
+const SATURATED: f64 = 0.98;
+/// A delay that does not yield has another cause. So only this much link time is given up at once,
+/// and this part of it in the long run.
+const BUDGET: (Duration, f64) = (Duration::from_millis(100), 0.01);
+
+#[derive(Default)]
+pub struct Upstream {
+    /// The part of the link that is withheld.
+    cut: f64,
+    /// The link time that has been given up, and not yet earned back.
+    spent: Duration,
+}
+
+impl Upstream {
+    /// Gives what the link should carry.
+    pub fn update(&mut self, tree: &Tree, usage: &Usage, outlook: &Outlook) -> Rate {
+        let (link, interval) = (tree.capacity[outlook.direction].shaped(), usage.interval());
+        self.spent =
+            (self.spent + interval.mul_f64(self.cut)).saturating_sub(interval.mul_f64(BUDGET.1));
+        let arrivals: Rate = tree.leaves().map(|id| usage.arrivals_within(id, interval)).sum();
+        let may_help =
+            arrivals >= link.times(SATURATED) && !outlook.is_flooded() && self.spent < BUDGET.0;
+        // What delays even the luckiest connection lies on the way that all of them share.
+        let delay = tree.leaves().filter_map(|id| usage.latest(id).delay).min();
+        self.cut = delay
+            .filter(|delay| may_help && *delay >= LEAST)
+            .map_or(0.0, |delay| delay.div_duration_f64(DRAIN.0).min(DRAIN.1));
+        link.times(1.0 - self.cut)
+    }
+}
