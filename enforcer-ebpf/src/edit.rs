@@ -81,6 +81,13 @@ impl Edits {
         }
     }
 
+    /// No window is as large as a gigabyte. If acknowledgements no longer pass us, this ends a
+    /// change before sequence numbers wrap around to it.
+    #[inline(always)]
+    pub fn expire(&mut self, sent: Seq) {
+        self.acknowledge(Seq(sent.0.wrapping_sub(1 << 30)));
+    }
+
     #[inline(always)]
     pub fn is_in_transit(&self) -> bool {
         self.in_transit != 0

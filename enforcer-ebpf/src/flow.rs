@@ -15,6 +15,20 @@ use crate::window::{Path, Timer};
 /// Repeating events tells the daemon that a connection lives, and makes up for any it missed.
 const FLOW_REPORT_INTERVAL: Nanos = SECOND;
 const TALLY_REPORT_INTERVAL: Nanos = 250 * MILLISECOND;
+/// With fewer new bytes than this, a report may be put off where there are very many to make.
+pub const LIGHT: u64 = 64 << 10;
+
+/// Whether an event wakes the daemon, or waits for its next round.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Urgency {
+    News,
+    Routine,
+}
+
+#[inline(always)]
+fn is_due(at: Nanos, now: Nanos, bytes: u64, leisure: Nanos) -> bool {
+    now >= at + if bytes < LIGHT { leisure } else { 0 }
+}
 
 /// What is known of a connection before its first byte.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -55,8 +69,9 @@ pub struct Flow {
     next_report: Nanos,
     bytes_in: u64,
     bytes_out: u64,
+    reported_bytes: u64,
     reported_revision: u32,
-    closed: u32,
+    padding: u32,
 }
 
 impl Flow {
@@ -71,30 +86,47 @@ impl Flow {
     pub fn track(&mut self, segment: &Segment, incoming: bool) {
         *if incoming { &mut self.bytes_in } else { &mut self.bytes_out } += u64::from(segment.len);
         let ends = segment.has(Segment::FIN | Segment::RST);
-        if self.closed != u32::from(ends) && (ends || (!incoming && segment.len != 0)) {
-            self.closed = u32::from(ends);
+        let talk = &mut self.conversation;
+        if talk.closed != u32::from(ends) && (ends || (!incoming && segment.len != 0)) {
+            talk.closed = u32::from(ends);
             self.next_report = 0;
         }
     }
 
-    /// Offers an event to `send` if one is due. One that is refused is offered again next time.
     #[inline(always)]
-    pub fn report(&mut self, key: &FlowKey, now: Nanos, send: impl FnOnce(&FlowEvent) -> bool) {
-        let (talk, revision) = (&self.conversation, self.conversation.revision);
-        if revision == self.reported_revision && now < self.next_report {
-            return;
-        }
-        let event = FlowEvent {
+    pub fn is_report_due(&self, now: Nanos, leisure: Nanos) -> bool {
+        let bytes = (self.bytes_in + self.bytes_out).wrapping_sub(self.reported_bytes);
+        self.conversation.revision != self.reported_revision
+            || is_due(self.next_report, now, bytes, leisure)
+    }
+
+    #[inline(always)]
+    pub fn event(&self, key: &FlowKey) -> FlowEvent {
+        let talk = &self.conversation;
+        FlowEvent {
             id: talk.flow,
             identity: talk.identity,
             bytes_in: self.bytes_in,
             bytes_out: self.bytes_out,
             key: *key,
-            flags: talk.flags | (self.closed * FlowEvent::CLOSED),
-        };
-        if send(&event) {
+            flags: talk.flags | (talk.closed * FlowEvent::CLOSED),
+        }
+    }
+
+    /// Offers an event to `send`. One that is refused stays due.
+    #[inline(always)]
+    pub fn report(
+        &mut self,
+        key: &FlowKey,
+        now: Nanos,
+        send: impl FnOnce(&FlowEvent, Urgency) -> bool,
+    ) {
+        let revision = self.conversation.revision;
+        let is_news = revision != self.reported_revision || self.reported_bytes == 0;
+        if send(&self.event(key), if is_news { Urgency::News } else { Urgency::Routine }) {
             self.next_report = now + FLOW_REPORT_INTERVAL;
             self.reported_revision = revision;
+            self.reported_bytes = self.bytes_in + self.bytes_out;
         }
     }
 }
@@ -122,7 +154,13 @@ impl Tally {
     /// Adds `amount`, and offers the sum to `send` if that is due: at once when its bytes are more
     /// than all before, so that a topic which takes over is classed without delay.
     #[inline(always)]
-    pub fn add(&mut self, amount: &Amount, now: Nanos, send: impl FnOnce(&Amount) -> bool) {
+    pub fn add(
+        &mut self,
+        amount: &Amount,
+        now: Nanos,
+        leisure: Nanos,
+        send: impl FnOnce(&Amount, Urgency) -> bool,
+    ) {
         let sum = &mut self.unreported;
         sum.bytes += amount.bytes;
         if amount.offset >= 0 {
@@ -131,7 +169,10 @@ impl Tally {
         if amount.watermark >= 0 {
             sum.watermark = amount.watermark;
         }
-        if (now >= self.next_report || sum.bytes > self.reported_bytes) && send(sum) {
+        let is_news = sum.bytes > self.reported_bytes && (leisure == 0 || sum.bytes >= LIGHT);
+        if (is_news || is_due(self.next_report, now, sum.bytes, leisure))
+            && send(sum, if is_news { Urgency::News } else { Urgency::Routine })
+        {
             self.reported_bytes += sum.bytes;
             sum.bytes = 0;
             self.next_report = now + TALLY_REPORT_INTERVAL;
@@ -148,7 +189,7 @@ mod tests {
         let amount = Amount { bytes: 10, offset: -1, watermark: -1 };
         let (mut tally, mut sent) = (Tally::after(&amount, SECOND), vec![amount.bytes]);
         for tick in 1..=10_000 {
-            tally.add(&amount, SECOND + tick * MILLISECOND, |sum| {
+            tally.add(&amount, SECOND + tick * MILLISECOND, 0, |sum, _| {
                 let accepted = !(2000..3000).contains(&tick);
                 sent.extend(accepted.then_some(sum.bytes));
                 accepted
@@ -156,5 +197,21 @@ mod tests {
         }
         assert!(sent.len() < 50, "{} events", sent.len());
         assert_eq!(sent.iter().sum::<u64>() + tally.unreported.bytes, 100_010);
+    }
+
+    #[test]
+    fn only_a_light_tally_is_put_off() {
+        let events = |bytes| {
+            let amount = Amount { bytes, offset: -1, watermark: -1 };
+            let (mut tally, mut events) = (Tally::after(&amount, 0), 0);
+            for second in 1..=33 {
+                tally.add(&amount, second * SECOND, 10 * SECOND, |_, _| {
+                    events += 1;
+                    true
+                });
+            }
+            events
+        };
+        assert_eq!([events(100), events(LIGHT)], [3, 33]);
     }
 }

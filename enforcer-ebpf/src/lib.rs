@@ -17,5 +17,6 @@ pub mod meter;
 pub mod packet;
 pub mod pressure;
 pub mod sequence;
+pub mod stored;
 pub mod watchdog;
 pub mod window;

@@ -2,15 +2,17 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::meter::{Pace, Slot};
+use crate::meter::{Nanos, Pace, Slot};
 use crate::packet::{Address, Segment};
 
-/// Classes in the tree, the built-in ones included. Each takes three of HTB's 65,535 ids.
+/// Classes in the tree, the built-in ones included.
 pub const MAX_CLASSES: usize = 4096;
 /// Named copies of all `each` classes together.
 pub const MAX_COPIES: usize = 2048;
-/// For each direction: the classes, one copy of each for the names that found no room, and the rest.
-pub const SLOTS: usize = 2 * (2 * MAX_CLASSES + MAX_COPIES);
+/// Room for a tree with all its copies, and for much of the one before a reload, which must drain.
+/// Each seat takes four of HTB's 65,535 ids.
+pub const MAX_SEATS: usize = 16_000;
+pub const SLOTS: usize = 2 * MAX_SEATS;
 /// Connections followed at once. Memory is taken as they come; later ones get the default class.
 pub const MAX_FLOWS: usize = 131_072;
 /// Connections between their SYN-ACK and their first request. The oldest give way to a SYN flood,
@@ -18,6 +20,10 @@ pub const MAX_FLOWS: usize = 131_072;
 pub const MAX_HANDSHAKES: usize = 8192;
 /// Names that the daemon may not have read yet. One that is evicted returns with its next use.
 pub const MAX_NAMES: usize = 16_384;
+/// Users that the broker has accepted. They are said only once, so no other name may evict them.
+pub const MAX_USERS: usize = 8192;
+/// Topic ids whose names have passed in Metadata responses, kept for the next daemon.
+pub const MAX_TOPICS: usize = 65_536;
 /// Partitions in use whose bytes are being added up, counted once for each connection. Further ones
 /// cost an event each time.
 pub const MAX_TALLIES: usize = 262_144;
@@ -26,7 +32,7 @@ pub const MAX_DESTINATIONS: usize = 4096;
 /// Room for some 50,000 events. When it is full, reports are put off, not lost.
 pub const EVENT_RING_BYTES: usize = 4 << 20;
 
-/// A class's position in the daemon's tree.
+/// A class's seat: its place in the maps and in HTB, which it keeps through reloads and restarts.
 pub type ClassIndex = u32;
 
 /// Handshakes, bare ACKs, link upkeep, and Kafka's small talk.
@@ -46,7 +52,7 @@ pub const fn slot(class: ClassIndex, incoming: bool) -> Slot {
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Settings {
-    /// Keys the hash of names, so that a client cannot craft a collision.
+    /// Keys the hash of names, so that a client cannot craft a collision. Also the first flow id.
     pub seed: u64,
     /// The broker's interface.
     pub interface: u32,
@@ -60,11 +66,20 @@ pub struct Settings {
     pub destinations: u32,
     /// Whether outgoing packets carry their colour.
     pub dscp: u32,
-    pub padding: u32,
+    /// Whether packets may be changed at all.
+    pub is_enforcing: u32,
     /// The interface's, which bounds a segment.
     pub mtu: u32,
     /// Incoming traffic beyond this is a surge.
     pub surge: Pace,
+    /// How much later than others a light connection or partition is reported.
+    pub leisure: Nanos,
+    /// The daemon's sign of life. Nothing that it has tuned outlasts this.
+    pub lease: Nanos,
+    /// Goes up with each reading of the meters.
+    pub tick: u32,
+    /// Whether the interface's root qdisc is ours.
+    pub is_steering: u32,
 }
 
 /// What a port is to Kafka.
@@ -117,6 +132,12 @@ pub struct Name {
 }
 
 impl Name {
+    pub fn new(bytes: &[u8]) -> Self {
+        let (mut name, len) = (Self::zeroed(), bytes.len().min(NAME_BYTES));
+        bytemuck::bytes_of_mut(&mut name.words)[..len].copy_from_slice(&bytes[..len]);
+        Self { len: len as u64, ..name }
+    }
+
     pub fn as_bytes(&self) -> &[u8] {
         &bytemuck::bytes_of(&self.words)[..NAME_BYTES.min(self.len as usize)]
     }

@@ -116,6 +116,9 @@ pub struct Contract {
     pub lane: Pace,
     pub green_leaf: u32,
     pub borrowing_leaf: u32,
+    /// Takes the borrowing leaf's place while no daemon renews its lease, and is never tuned.
+    pub standby_leaf: u32,
+    pub padding: u32,
     /// The nearest class with a limit, this one included, or [`Contract::NO_LIMIT`].
     pub first_limit: Slot,
     /// The nearest ancestor with a limit, or [`Contract::NO_LIMIT`].

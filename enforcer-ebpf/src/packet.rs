@@ -4,9 +4,10 @@ use bytemuck::{Pod, Zeroable};
 
 pub const ETHERNET_HEADER: u32 = 14;
 pub const ETHERTYPE_IPV4: u16 = 0x0800;
-const ETHERTYPE_IPV6: u16 = 0x86dd;
+pub const ETHERTYPE_IPV6: u16 = 0x86dd;
 const ETHERTYPE_ARP: u16 = 0x0806;
 const ETHERTYPE_SLOW: u16 = 0x8809; // LACP
+const ETHERTYPE_VLAN: u16 = 0x8100;
 const ICMP: u8 = 1;
 const TCP: u8 = 6;
 const ICMP6: u8 = 58;
@@ -118,11 +119,16 @@ pub enum Kind {
 #[inline(always)]
 pub fn dissect(
     bytes: &(impl Bytes + ?Sized),
-    ethertype: u16,
+    mut ethertype: u16,
     len: u32,
     segment: &mut Segment,
 ) -> Kind {
     let mut offset = ETHERNET_HEADER;
+    // The kernel keeps the outer tag beside the packet, so this is the inner one of two.
+    let mut tag = [0u16; 2];
+    if ethertype == ETHERTYPE_VLAN && bytes.load(offset, &mut tag) {
+        (ethertype, offset) = (u16::from_be(tag[1]), offset + 4);
+    }
     let (protocol, ip_end) = match ethertype {
         ETHERTYPE_IPV4 => {
             let mut words = [0u32; 5];
@@ -261,6 +267,14 @@ mod tests {
         let packet = [&[0; 14][..], &ip, &[TCP, 0, 0, 0, 0, 0, 0, 0], &tcp_with(b"abc")].concat();
         let (kind, segment) = dissected(ETHERTYPE_IPV6, &packet);
         assert_eq!((kind, segment.offset, segment.len), (Kind::Tcp, 82, 3));
+    }
+
+    #[test]
+    fn an_inner_vlan_tag_is_skipped() {
+        let mut packet = ipv4(TCP, 0, &tcp_with(b"hi"));
+        packet.splice(14..14, [0, 5, 8, 0]);
+        let (kind, segment) = dissected(ETHERTYPE_VLAN, &packet);
+        assert_eq!((kind, segment.offset, segment.len), (Kind::Tcp, 58, 2));
     }
 
     #[test]

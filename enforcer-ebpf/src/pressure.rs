@@ -15,15 +15,6 @@ const CREDIT_PAUSE: Nanos = 500 * MILLISECOND;
 /// Above Kafka's default for a Fetch response.
 const MAX_HIDDEN_RESPONSE: u32 = 64 << 20;
 
-/// The daemon's sign of life. No pressure outlasts it.
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-#[repr(C)]
-pub struct Pulse {
-    pub until: Nanos,
-    /// Goes up with each reading of the meters.
-    pub tick: u64,
-}
-
 /// The most extreme value of one of the daemon's ticks, which is in the upper half.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(transparent)]

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Output};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use anyhow::{Context, Result, ensure};
 use enforcer_user::model::{ClassStatus, ConnectionStatus, Snapshot};
@@ -52,17 +53,45 @@ impl<'a> Enforcer<'a> {
     }
 
     pub fn with_config(lab: &'a Lab, config: &str) -> Result<Self> {
-        Self::watch(lab, command(lab, &["run"])?.arg("--config").arg(save(lab, config)?))
+        Self::spawn(lab, config)?.ready()
+    }
+
+    /// Does not wait for it.
+    pub fn spawn(lab: &'a Lab, config: &str) -> Result<Self> {
+        Self::unready(lab, command(lab, &["run"])?.arg("--config").arg(save(lab, config)?))
     }
 
     /// Starts `run`, and waits until it enforces.
     pub fn watch(lab: &'a Lab, run: &mut Command) -> Result<Self> {
-        let mut process = Process::spawn(run, lab.path("enforcer.log"))?;
-        wait_for("the enforcer to start", 60.0, || {
-            process.ensure_running()?;
-            Ok(process.log().contains("enforcing"))
+        Self::unready(lab, run)?.ready()
+    }
+
+    fn unready(lab: &'a Lab, run: &mut Command) -> Result<Self> {
+        static STARTS: AtomicU32 = AtomicU32::new(0);
+        let log = lab.path(&format!("enforcer-{}.log", STARTS.fetch_add(1, Relaxed)));
+        Ok(Self { lab, process: Process::spawn(run, log)? })
+    }
+
+    pub fn ready(mut self) -> Result<Self> {
+        wait_for("the enforcer to start", 120.0, || {
+            self.process.ensure_running()?;
+            Ok(self.process.log().contains(" classes on "))
         })?;
-        Ok(Self { lab, process })
+        Ok(self)
+    }
+
+    pub fn reload(&self, classes: &str) -> Result<()> {
+        save(self.lab, &config(self.lab, classes)?)?;
+        self.ask(&["reload"]).map(drop)
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.process.child), signal)?)
+    }
+
+    pub fn wait_for_log(&self, text: &str) -> Result<()> {
+        wait_for(text, 10.0, || Ok(self.process.log().contains(text)))
+            .with_context(|| self.process.log())
     }
 
     /// The output of a command that must succeed.
@@ -92,7 +121,7 @@ impl<'a> Enforcer<'a> {
     /// Sends `signal`, and waits for the end.
     pub fn end(mut self, signal: Signal) -> Result<ExitStatus> {
         self.process.ensure_running()?;
-        kill_process(Pid::from_child(&self.process.child), signal)?;
+        self.signal(signal)?;
         Ok(self.process.child.wait()?)
     }
 
@@ -101,4 +130,25 @@ impl<'a> Enforcer<'a> {
         ensure!(status.success(), "the enforcer ended with {status}");
         Ok(())
     }
+}
+
+/// A killed daemon would leave the lab shaped.
+impl Drop for Enforcer<'_> {
+    fn drop(&mut self) {
+        if self.process.ensure_running().is_ok() && self.signal(Signal::TERM).is_ok() {
+            let _ = wait_for("its end", 5.0, || Ok(self.process.ensure_running().is_err()));
+        }
+    }
+}
+
+/// The one line that a failing command prints.
+#[track_caller]
+pub fn refusal(command: &mut Command) -> String {
+    let Output { status, stdout, stderr } = command.output().unwrap();
+    let message = String::from_utf8(stderr).unwrap();
+    assert!(
+        status.code() == Some(1) && stdout.is_empty() && message.lines().count() == 1,
+        "{status}: {message}"
+    );
+    message
 }

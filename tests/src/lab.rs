@@ -16,6 +16,7 @@ pub const BROKER_V4: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 77, 2, 2));
 pub const BROKER_V6: IpAddr = IpAddr::V6(Ipv6Addr::new(0xfd77, 2, 0, 0, 0, 0, 0, 2));
 /// The lab mounts its own, which no other process sees.
 const SCRATCH: &str = "/dev/shm";
+pub const PINS: &str = "/sys/fs/bpf";
 
 #[derive(Clone, Copy, Debug)]
 pub struct Link {
@@ -45,6 +46,8 @@ impl Lab {
             .context("the lab needs root")?;
         mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
         mount("lab", SCRATCH, "tmpfs", MountFlags::empty(), None)?;
+        // What a killed daemon has pinned goes with the lab.
+        mount("bpf", PINS, "bpf", MountFlags::empty(), None)?;
 
         let lab = Self {
             link,
@@ -62,7 +65,7 @@ impl Lab {
     }
 
     /// The host gets `eth0` with 10.77.NET.2 and fd77:NET::2, and a route to the other network only.
-    fn connect(&self, host: &Namespace, port: &str, net: u8, other: u8) -> Result<()> {
+    pub fn connect(&self, host: &Namespace, port: &str, net: u8, other: u8) -> Result<()> {
         let Link { megabits, queue_bytes, congestion } = self.link;
         for namespace in [host, &self.router] {
             namespace
@@ -100,8 +103,29 @@ impl Lab {
         Path::new(SCRATCH).join(name)
     }
 
-    /// What an operator sees of the broker's interfaces and qdiscs.
+    /// What an operator sees of the broker's interfaces, qdiscs and pins.
     pub fn broker_state(&self) -> Result<String> {
-        Ok(self.broker.run("ip -details link")? + &self.broker.run("tc qdisc")?)
+        let state = self.broker.run("ip -details link")? + &self.broker.run("tc qdisc")?;
+        Ok(format!("{state}{:#?}", pins()))
     }
+}
+
+/// Every file and folder that the enforcer has in the BPF file system, sorted.
+pub fn pins() -> Vec<PathBuf> {
+    let top = Path::new(PINS).join("kafka-enforcer");
+    let (mut all, mut next) = (Vec::from_iter(top.exists().then_some(top)), 0);
+    while let Some(path) = all.get(next) {
+        all.extend(std::fs::read_dir(path).into_iter().flatten().flatten().map(|one| one.path()));
+        next += 1;
+    }
+    all.sort();
+    all
+}
+
+/// The one whose name starts like this.
+pub fn pin(name: &str) -> Result<PathBuf> {
+    let is_it = |path: &PathBuf| {
+        path.file_name().is_some_and(|file| file.to_string_lossy().starts_with(name))
+    };
+    pins().into_iter().find(is_it).with_context(|| format!("{name} is not pinned"))
 }

@@ -1,9 +1,12 @@
 //! Clients, a router and a broker, each in a network namespace with no route out.
 
+pub mod bpf;
 pub mod broker;
 pub mod clients;
 pub mod clock;
 pub mod contest;
+pub mod crowd;
+pub mod damage;
 pub mod delay;
 pub mod enforcer;
 pub mod isolation;
@@ -17,6 +20,7 @@ pub mod samples;
 pub mod slow;
 pub mod streams;
 pub mod trees;
+pub mod upheaval;
 pub mod wire;
 
 pub const MB: f64 = 1e6;

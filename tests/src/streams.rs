@@ -2,20 +2,23 @@
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use enforcer_user::model::{Direction, Rate};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token, Waker};
 use socket2::{Domain, SockRef, Socket, Type};
 
-use crate::clock::{Seconds, now, pass};
-use crate::lab::Lab;
+use crate::MB;
+use crate::broker::PORT_V4;
+use crate::clock::{Seconds, now, pass, wait_for};
+use crate::lab::{BROKER_V4, Lab};
 
 /// A paced sender writes this much at a time. What it could not deliver for this long, it gives
 /// up, since a backlog would be further demand.
@@ -224,4 +227,20 @@ pub fn rates_of(streams: &[&Streams], seconds: Seconds) -> Vec<f64> {
 pub fn rates<const N: usize>(streams: [&Streams; N], seconds: Seconds) -> [f64; N] {
     let rates = rates_of(&streams, seconds);
     std::array::from_fn(|index| rates[index])
+}
+
+/// One connection each way on the first listener, flat out.
+pub fn both_ways(lab: &Lab, source: Option<IpAddr>) -> Result<[Streams; 2]> {
+    let start = |direction| Streams::start(lab, source, (BROKER_V4, PORT_V4).into(), direction, 1);
+    Ok([start(Direction::Produce)?, start(Direction::Fetch)?])
+}
+
+/// Waits until each one's rate, in MB/s, is in `range`.
+pub fn wait_for_rates(streams: &[Streams], range: Range<f64>) -> Result<()> {
+    let mut seen = Vec::new();
+    wait_for(&format!("{range:?} MB/s"), 15.0, || {
+        seen = rates_of(&Vec::from_iter(streams), 0.5);
+        Ok(seen.iter().all(|rate| range.contains(&(rate / MB))))
+    })
+    .with_context(|| format!("the rates are {seen:.0?}"))
 }

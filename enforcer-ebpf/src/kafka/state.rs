@@ -132,7 +132,12 @@ pub(super) struct Pending {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Conversation {
-    // The streams come first: the verifier bounds a copy into `field` by its largest offset plus
+    pub flow: FlowId,
+    pub identity: Identity,
+    /// As in [`FlowEvent`].
+    pub flags: u32,
+    pub closed: u32,
+    // The streams come early: the verifier bounds a copy into `field` by its largest offset plus
     // its largest length, which must still lie inside the map's value.
     pub(super) responses: Stream,
     pub(super) requests: Stream,
@@ -149,13 +154,8 @@ pub struct Conversation {
     pub is_tls: u32,
     /// Produce responses are read only while there may be something to write in them.
     pub is_throttled: u32,
-    padding: u32,
-    pub flow: FlowId,
-    pub identity: Identity,
     /// Goes up when `identity` changes.
     pub revision: u32,
-    /// As in [`FlowEvent`].
-    pub flags: u32,
 }
 
 impl Conversation {

@@ -3,8 +3,9 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::{Format, block_on};
+use super::Format;
 use crate::daemon::control::{self, Request};
+use crate::daemon::state_dir;
 use crate::kernel;
 
 #[derive(Serialize)]
@@ -15,7 +16,15 @@ struct Outcome {
 pub fn run(state_dir: &Path, format: &Format) -> Result<()> {
     let detached = match control::call(state_dir, &Request::Detach)? {
         Some(interface) => vec![interface],
-        None => block_on(kernel::remove_leftovers())?,
+        None => {
+            // Where this directory's daemon is known, another's work is left alone.
+            let own = state_dir::interface(state_dir);
+            let cleaned = kernel::remove_leftovers(|name| {
+                name.is_none() || own.is_none() || name == own.as_deref()
+            })?;
+            state_dir::forget_interface(state_dir);
+            cleaned
+        }
     };
     ensure!(
         !detached.is_empty(),

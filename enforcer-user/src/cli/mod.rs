@@ -3,7 +3,10 @@
 mod check;
 mod connections;
 mod detach;
+mod doctor;
 mod explain;
+mod generate;
+mod reload;
 mod run;
 mod status;
 mod topics;
@@ -19,6 +22,8 @@ use serde::de::DeserializeOwned;
 
 use crate::daemon::control::{self, Request};
 use crate::model::Globs;
+
+const DEFAULT_CONFIG: &str = "/etc/kafka-enforcer/config.yaml";
 
 /// Reservations, weights and limits for Kafka traffic, enforced in the Linux kernel.
 #[derive(Parser)]
@@ -37,6 +42,10 @@ enum Command {
     Run(run::Run),
     /// Check a configuration, and show what each class gets when all are busy.
     Check(check::Check),
+    /// Check this machine against a configuration, and say how to fix what is amiss.
+    Doctor(doctor::Doctor),
+    /// Make the daemon read its file again. A bad file changes nothing.
+    Reload(Format),
     /// Show each class's traffic against its contract.
     Status(Format),
     /// List the open connections, with who they are and their class.
@@ -47,6 +56,8 @@ enum Command {
     Explain(Box<explain::Explain>),
     /// Stop the daemon, or clean up after a killed one, and restore the interface.
     Detach(Format),
+    /// Write the man pages, and completions for bash, fish and zsh.
+    Generate(generate::Generate),
 }
 
 #[derive(Args)]
@@ -85,11 +96,33 @@ fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     result
 }
 
+/// A static glibc would load the machine's own name service modules, which may not fit it.
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+fn use_built_in_name_services() {
+    unsafe extern "C" {
+        fn __nss_configure_lookup(
+            database: *const libc::c_char,
+            services: *const libc::c_char,
+        ) -> i32;
+    }
+    for (database, services) in
+        [(c"hosts", c"files dns"), (c"group", c"files"), (c"services", c"files")]
+    {
+        // SAFETY: both are C strings, and no other thread runs yet.
+        unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
+    }
+}
+
 pub fn main() -> ExitCode {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    use_built_in_name_services();
     let Cli { command, state_dir } = Cli::parse();
     let result = match command {
         Command::Run(run) => run.run(&state_dir),
         Command::Check(check) => check.run(),
+        Command::Doctor(doctor) => doctor.run(&state_dir),
+        Command::Reload(format) => reload::run(&state_dir, &format),
+        Command::Generate(generate) => generate.run(),
         Command::Status(format) => status::run(&state_dir, &format),
         Command::Connections(connections) => connections.run(&state_dir),
         Command::Topics(topics) => topics.run(&state_dir),

@@ -7,13 +7,16 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::{config, daemon};
+use crate::daemon;
 
 #[derive(Args)]
 pub struct Run {
-    /// The YAML file.
-    #[arg(long, short, value_name = "FILE")]
+    /// The YAML file. SIGHUP and `reload` read it again.
+    #[arg(long, short, value_name = "FILE", default_value = super::DEFAULT_CONFIG)]
     config: PathBuf,
+    /// On SIGTERM, leave all in place for the next daemon, as SIGUSR2 does.
+    #[arg(long)]
+    keep_on_exit: bool,
     /// One of error, warn, info, debug and trace.
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log_level: LevelFilter,
@@ -32,7 +35,6 @@ impl Run {
             .with(filter)
             .init();
 
-        let config = config::load(&self.config)?;
-        super::block_on(daemon::run(config.policy, &config.warnings, state_dir))
+        super::block_on(daemon::run(&self.config, state_dir, self.keep_on_exit))
     }
 }

@@ -19,6 +19,8 @@ pub struct File {
     pub capacity: Both<WrittenRate>,
     pub mode: Option<Text>,
     #[serde(default, deserialize_with = "written")]
+    pub socket_group: Option<Text>,
+    #[serde(default, deserialize_with = "written")]
     pub dscp: Option<Scalar<bool>>,
     pub listeners: List<OrShort<Listener, Port>>,
     #[serde(default)]

@@ -7,7 +7,7 @@ use super::place::{Place, Problem};
 use super::scalar::{List, Text};
 use super::tree;
 use crate::model::{
-    Capacity, ClusterAccess, Direction, Listener, PerDirection, Policy, Rate, Role,
+    Capacity, ClusterAccess, Direction, Listener, Mode, PerDirection, Policy, Rate, Role,
 };
 
 /// 1 Mbit/s. Less is far more likely a missing unit than a broker's link.
@@ -15,9 +15,18 @@ const MIN_CAPACITY: Rate = Rate(125_000);
 
 pub fn policy(file: &File) -> Result<Policy, Problem> {
     let top = Place::default();
-    choice(&top, "mode", file.mode.as_ref(), "enforce", &["observe"])?;
+    let mode = match file.mode.as_ref().map(|mode| mode.0.as_str()) {
+        None | Some("enforce") => Mode::Enforce,
+        Some("observe") => Mode::Observe,
+        Some(other) => {
+            let message = format!("`mode` cannot be {other:?}: write `enforce` or `observe`");
+            return Err(top.key("mode").problem(message));
+        }
+    };
     let mut policy = Policy {
         interface: interface(&file.interface.0).map_err(|why| top.key("interface").problem(why))?,
+        mode,
+        socket_group: file.socket_group.as_ref().map(|group| group.0.clone()),
         capacity: PerDirection {
             produce: capacity(file, Direction::Produce)?,
             fetch: capacity(file, Direction::Fetch)?,

@@ -32,8 +32,13 @@ impl ClusterPoll {
             let asked = questions.clone();
             // On a thread of its own, so that a login or a large answer delays no classing.
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            std::thread::Builder::new()
-                .spawn(move || runtime.block_on(poll(cluster, asked, answer)))?;
+            let until_dropped = async move || {
+                tokio::select! {
+                    () = poll(cluster, asked, answer.clone()) => {}
+                    () = answer.closed() => {}
+                }
+            };
+            std::thread::Builder::new().spawn(move || runtime.block_on(until_dropped()))?;
         }
         Ok(Self { questions, answers })
     }
@@ -58,7 +63,7 @@ async fn poll(
 ) {
     let (mut fault, mut members_read) = (None, None::<Instant>);
     let mut watcher = asked.subscribe();
-    while !answers.is_closed() {
+    loop {
         let (start, questions) = (Instant::now(), asked.send_replace(Questions::default()));
         // An error of the round's means that no broker answered, and one inside it that some did not.
         let round = async {

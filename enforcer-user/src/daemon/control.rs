@@ -1,5 +1,6 @@
 //! The control socket: one line of JSON each way, and then the connection closes.
 
+use std::collections::VecDeque;
 use std::fs::{self, Permissions};
 use std::io::{BufRead, ErrorKind, Write};
 use std::net::SocketAddr;
@@ -9,10 +10,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{UnixListener, UnixStream};
-use tokio::task::{JoinHandle, JoinSet};
+use tokio::net::{UnixListener, UnixSocket, UnixStream};
+use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use crate::model::Facts;
@@ -21,6 +22,9 @@ const SOCKET: &str = "control.sock";
 const MAX_REQUEST_BYTES: u64 = 64 << 10;
 /// How long either side waits for the other.
 const PATIENCE: Duration = Duration::from_secs(15);
+/// How many callers may be slow to ask or to listen, and how many bytes may wait for them beside
+/// the latest answer. Past that, the oldest is cut off.
+const MAX_SLOW: (usize, usize) = (128, 32 << 20);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -30,6 +34,7 @@ pub enum Request {
     Topics,
     ExplainConnection(SocketAddr),
     ExplainFacts(Facts),
+    Reload,
     /// Answered with the interface's name.
     Detach,
 }
@@ -37,42 +42,117 @@ pub enum Request {
 pub struct Server {
     path: PathBuf,
     listener: UnixListener,
+    is_shared: bool,
     reading: JoinSet<Option<Call>>,
+    /// The tasks that wait for callers, the oldest first, and the bytes that each holds.
+    slow: VecDeque<(AbortHandle, usize)>,
+}
+
+pub fn is_served(state_dir: &Path) -> bool {
+    std::os::unix::net::UnixStream::connect(state_dir.join(SOCKET)).is_ok()
 }
 
 impl Server {
     pub fn bind(state_dir: &Path) -> Result<Self> {
         let (path, dir) = (state_dir.join(SOCKET), state_dir.display());
         ensure!(
-            std::os::unix::net::UnixStream::connect(&path).is_err(),
+            !is_served(state_dir),
             "another kafka-enforcer uses {dir}: give this one its own `--state-dir`"
         );
         let listen = || {
-            fs::create_dir_all(state_dir)?;
+            if !state_dir.exists() {
+                fs::create_dir_all(state_dir)?;
+                fs::set_permissions(state_dir, Permissions::from_mode(0o755))?;
+            }
             // A killed daemon leaves its socket behind.
             let _ = fs::remove_file(&path);
-            let listener = UnixListener::bind(&path)?;
-            fs::set_permissions(&path, Permissions::from_mode(0o600))?;
-            std::io::Result::Ok(listener)
+            let socket = UnixSocket::new_stream()?;
+            // The file takes this mode as it appears, so there is no moment at which it is open.
+            rustix::fs::fchmod(&socket, rustix::fs::Mode::from_raw_mode(0o600))?;
+            socket.bind(&path)?;
+            socket.listen(1024)
         };
         let listener = listen().with_context(|| {
             format!("cannot make a socket in {dir}: choose another `--state-dir`")
         })?;
-        Ok(Self { path, listener, reading: JoinSet::new() })
+        Ok(Self {
+            path,
+            listener,
+            is_shared: false,
+            reading: JoinSet::new(),
+            slow: VecDeque::new(),
+        })
+    }
+
+    /// Lets a group's members ask, or nobody.
+    pub fn share_with(&mut self, group: Option<u32>) -> Result<()> {
+        if group.is_some() {
+            std::os::unix::fs::lchown(&self.path, None, group).context(
+                "cannot give the socket to `socket_group`: run as root, or grant CAP_CHOWN",
+            )?;
+        }
+        fs::set_permissions(
+            &self.path,
+            Permissions::from_mode(if group.is_some() { 0o660 } else { 0o600 }),
+        )?;
+        self.is_shared = group.is_some();
+        Ok(())
     }
 
     /// The next whole request. A slow caller holds up nobody. Safe to cancel.
     pub async fn next(&mut self) -> Call {
         loop {
             tokio::select! {
-                accepted = self.listener.accept() => match accepted {
-                    Ok((stream, _)) => drop(self.reading.spawn(Call::read(stream))),
-                    Err(_) => sleep(Duration::from_millis(100)).await,
-                },
+                biased;
                 Some(read) = self.reading.join_next() => if let Ok(Some(call)) = read {
                     return call;
                 },
+                accepted = self.listener.accept() => match accepted {
+                    Ok((stream, _)) => {
+                        let task = self.reading.spawn(Call::read(stream, self.is_shared));
+                        self.wait_for(task, 0);
+                        // A caller that is prompt gets its turn before it can become the oldest.
+                        tokio::task::yield_now().await;
+                    }
+                    Err(_) => sleep(Duration::from_millis(100)).await,
+                },
             }
+        }
+    }
+
+    fn wait_for(&mut self, task: AbortHandle, bytes: usize) {
+        self.slow.retain(|(task, _)| !task.is_finished());
+        while self.slow.len() >= MAX_SLOW.0
+            || self.slow.iter().map(|(_, bytes)| bytes).sum::<usize>() > MAX_SLOW.1
+        {
+            self.slow.pop_front().inspect(|(task, _)| task.abort());
+        }
+        self.slow.push_back((task, bytes));
+    }
+
+    /// Answers in the background. A caller that has gone is no error.
+    pub fn answer(&mut self, call: Call, answer: &Result<impl Serialize>) {
+        self.send(call, line(answer));
+    }
+
+    /// The same for a list that is too long to be held twice.
+    pub fn answer_list(&mut self, call: Call, items: impl Iterator<Item: Serialize>) {
+        let mut bytes = br#"{"Ok":"#.to_vec();
+        let _ = serde_json::Serializer::new(&mut bytes).collect_seq(items);
+        bytes.extend(b"}\n");
+        self.send(call, bytes);
+    }
+
+    fn send(&mut self, call: Call, line: Vec<u8>) {
+        let bytes = line.len();
+        self.wait_for(tokio::spawn(call.write(line)).abort_handle(), bytes);
+    }
+
+    /// Gives a last answer, by which time the socket is gone.
+    pub async fn close(self, call: Option<Call>, answer: &Result<impl Serialize>) {
+        drop(self);
+        if let Some(call) = call {
+            call.write(line(answer)).await;
         }
     }
 }
@@ -83,32 +163,36 @@ impl Drop for Server {
     }
 }
 
+fn line(answer: &Result<impl Serialize>) -> Vec<u8> {
+    let answer = answer.as_ref().map_err(|error| format!("{error:#}"));
+    let mut line = serde_json::to_vec(&answer).unwrap_or_default();
+    line.push(b'\n');
+    line
+}
+
 pub struct Call {
     pub request: Request,
+    /// Whether the caller is root, or the daemon's own user.
+    pub may_change: bool,
     stream: UnixStream,
 }
 
 impl Call {
-    async fn read(mut stream: UnixStream) -> Option<Self> {
-        // The socket's mode is set just after it appears, so that alone would leave a gap.
-        let caller = stream.peer_cred().ok()?.uid();
-        if caller != 0 && caller != rustix::process::geteuid().as_raw() {
+    /// The socket's mode has kept out all but its owner and, if it `is_shared`, its group.
+    async fn read(mut stream: UnixStream, is_shared: bool) -> Option<Self> {
+        let may_change =
+            [0, rustix::process::geteuid().as_raw()].contains(&stream.peer_cred().ok()?.uid());
+        if !may_change && !is_shared {
             return None;
         }
         let mut line = String::new();
         let mut reader = BufReader::new((&mut stream).take(MAX_REQUEST_BYTES));
         timeout(PATIENCE, reader.read_line(&mut line)).await.ok()?.ok()?;
-        Some(Self { request: serde_json::from_str(&line).ok()?, stream })
+        Some(Self { request: serde_json::from_str(&line).ok()?, may_change, stream })
     }
 
-    /// Answers in the background. A caller that has gone is no error.
-    pub fn answer(mut self, answer: Result<impl Serialize>) -> JoinHandle<()> {
-        let line = serde_json::to_string(&answer.map_err(|error| format!("{error:#}")))
-            .unwrap_or_default()
-            + "\n";
-        tokio::spawn(
-            async move { _ = timeout(PATIENCE, self.stream.write_all(line.as_bytes())).await },
-        )
+    async fn write(mut self, line: Vec<u8>) {
+        let _ = timeout(PATIENCE, self.stream.write_all(&line)).await;
     }
 }
 
@@ -120,7 +204,10 @@ pub fn call<T: DeserializeOwned>(state_dir: &Path, request: &Request) -> Result<
         Err(error) => match error.kind() {
             ErrorKind::NotFound | ErrorKind::ConnectionRefused => return Ok(None),
             ErrorKind::PermissionDenied => {
-                bail!("missing privileges to use {}: run as root", path.display())
+                bail!(
+                    "missing privileges to use {}: run as root, or join its `socket_group`",
+                    path.display()
+                )
             }
             _ => {
                 return Err(error).with_context(|| format!("cannot connect to {}", path.display()));

@@ -2,205 +2,200 @@
 
 mod cluster_poll;
 pub mod control;
+mod duties;
+mod setup;
+pub mod state_dir;
 mod topic_scan;
 
-use std::collections::HashSet;
 use std::path::Path;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use cluster_poll::ClusterPoll;
 use control::{Call, Request, Server};
+use duties::{Duties, ROUND};
+use sd_notify::NotifyState;
+use setup::Reloader;
+pub use setup::Setup;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{MissedTickBehavior, interval};
 use topic_scan::TopicScan;
 use tracing::{info, warn};
 
-use crate::engine::{self, Engine};
-use crate::kafka::Cluster;
-use crate::kernel::{Datapath, Events};
-use crate::model::{Change, Direction, Endpoints, Observation, Policy};
+use crate::engine::Engine;
+use crate::kernel::{self, Prepared};
+use crate::model::{Mode, Policy, Reloaded};
 
-/// How often counters are read and shares retuned: while anything is held back, and otherwise.
-const MEASURE_INTERVAL: Duration = Duration::from_millis(25);
-const CALM_INTERVAL: Duration = Duration::from_millis(90);
-/// In a large tree, measuring waits this many times as long as it took.
-const MEASURE_REST: u32 = 10;
-/// Well inside the time for which the kernel keeps pressures.
-const LONGEST_REST: Duration = Duration::from_millis(400);
-/// The last bytes of a partition that falls silent are collected this long after its last event.
-const SILENCE: Duration = Duration::from_millis(1500);
-const COLLECT_INTERVAL: Duration = Duration::from_millis(500);
-const EXPIRE_INTERVAL: Duration = Duration::from_secs(5);
-/// A fault that lasts is logged this often.
-const WARN_INTERVAL: Duration = Duration::from_secs(60);
-
-/// Enforces `policy` until told to stop, and then restores the interface.
-pub async fn run(policy: Policy, warnings: &[String], state_dir: &Path) -> Result<()> {
-    // From here on a signal waits its turn, and cannot leave things half installed.
-    let stops = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::quit()];
-    let [terminate, interrupt, quit] = stops.map(signal);
-    let (mut terminate, mut interrupt, mut quit) = (terminate?, interrupt?, quit?);
-    let mut hangup = signal(SignalKind::hangup())?;
-
-    let policy = Arc::new(policy);
-    let prepared = Datapath::prepare(&policy).await?;
-    let (mut scan, topics) = TopicScan::start(&policy.log_dirs)?;
-    let mut poll = ClusterPoll::start(policy.cluster.as_ref().map(Cluster::new).transpose()?)?;
-    let mut server = Server::bind(state_dir)?;
-    let (datapath, events, log) = prepared.install(&policy, engine::plan(&policy)).await?;
-    tokio::spawn(log.forward());
-    let mut daemon = Daemon {
-        engine: Engine::new(policy.clone()),
-        datapath,
-        events,
-        strays: HashSet::new(),
-        warned: None,
-        measured: (Instant::now(), Duration::ZERO),
-    };
-    daemon.observe(topics).await;
-    warnings.iter().for_each(|warning| warn!("{warning}"));
-    info!(
-        "enforcing {} classes on {}",
-        policy.leaves().filter(|id| !id.is_system()).count(),
-        policy.interface
-    );
-
-    let [mut measure, mut collect, mut expire] =
-        [MEASURE_INTERVAL, COLLECT_INTERVAL, EXPIRE_INTERVAL].map(|period| {
-            let mut timer = interval(period);
-            timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
-            timer
-        });
-    let detach = loop {
-        tokio::select! {
-            observations = daemon.events.next() => match observations {
-                Ok(observations) => daemon.observe(observations).await,
-                Err(error) => daemon.warn(error),
-            },
-            topics = scan.next(daemon.engine.unnamed_topics() > 0) => daemon.observe(topics).await,
-            Some(answers) = poll.next() => daemon.observe(answers).await,
-            _ = measure.tick() => {
-                daemon.measure().await;
-                poll.ask(daemon.engine.questions(Instant::now()));
-            }
-            _ = collect.tick() => {
-                let rest = daemon.events.collect_silent(SILENCE);
-                daemon.observe(rest).await;
-            }
-            _ = expire.tick() => daemon.expire().await,
-            call = server.next() => if let Some(detach) = daemon.answer(call) {
-                break Some(detach);
-            },
-            _ = hangup.recv() => warn!("SIGHUP is ignored: restart to apply a changed file"),
-            _ = terminate.recv() => break None,
-            _ = interrupt.recv() => break None,
-            _ = quit.recv() => break None,
-        }
-    };
-
-    let removed = daemon.datapath.remove().await;
-    drop(server);
-    if let Some(call) = detach {
-        call.answer(
-            removed.as_ref().map(|()| &policy.interface).map_err(|error| anyhow!("{error:#}")),
-        )
-        .await?;
-    }
-    removed.inspect(|()| info!("{} is as it was", policy.interface))
+enum End {
+    /// Restore the interface, and then answer the call.
+    Stop(Option<Call>),
+    /// Leave all in place for the next daemon.
+    Leave,
 }
 
 struct Daemon {
-    engine: Engine,
-    datapath: Datapath,
-    events: Events,
-    /// Connections in the kernel that the engine did not know at the last look.
-    strays: HashSet<Endpoints>,
-    warned: Option<Instant>,
-    /// When the counters were last read, and how long that round took.
-    measured: (Instant, Duration),
+    duties: Duties,
+    server: Server,
+    reloader: Reloader,
+    scan: TopicScan,
+    poll: ClusterPoll,
+}
+
+/// Enforces the file `config` until told to stop.
+pub async fn run(config: &Path, state_dir: &Path, keep_on_exit: bool) -> Result<()> {
+    // From here on a signal waits its turn.
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut quit, mut hangup) = (signal(SignalKind::quit())?, signal(SignalKind::hangup())?);
+    let mut restart = signal(SignalKind::user_defined2())?;
+
+    let mut daemon = Daemon::start(config, state_dir)?;
+    notify(NotifyState::Ready);
+    let mut round = interval(ROUND);
+    round.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let end = loop {
+        let Daemon { duties, server, reloader, scan, poll } = &mut daemon;
+        tokio::select! {
+            observations = duties.events.next() => duties.observe(observations),
+            topics = scan.next(duties.engine.unnamed_topics() > 0) => duties.observe(Ok(topics)),
+            Some(answers) = poll.next() => duties.observe(Ok(answers)),
+            _ = round.tick() => {
+                duties.round();
+                poll.ask(duties.engine.questions(Instant::now()));
+            }
+            call = server.next() => if let Some(end) = daemon.answer(call) {
+                break end;
+            },
+            _ = hangup.recv() => daemon.ask_for_reload(None),
+            Some((call, setup)) = reloader.next() => {
+                let outcome = daemon.reload(setup).inspect_err(|error| warn!("{error:#}"));
+                call.into_iter().for_each(|call| daemon.server.answer(call, &outcome));
+            }
+            _ = restart.recv() => break End::Leave,
+            _ = terminate.recv() => break if keep_on_exit { End::Leave } else { End::Stop(None) },
+            _ = interrupt.recv() => break End::Stop(None),
+            _ = quit.recv() => break End::Stop(None),
+        }
+    };
+    notify(NotifyState::Stopping);
+    daemon.end(end, state_dir).await
+}
+
+/// Does nothing unless systemd has asked to be told.
+fn notify(state: NotifyState) {
+    let _ = sd_notify::notify(&[state]);
+}
+
+fn summary(policy: &Policy) -> (String, usize) {
+    let classes = policy.leaves().filter(|id| !id.is_system()).count();
+    let verb = if policy.mode == Mode::Enforce { "enforcing" } else { "observing" };
+    (format!("{verb} {classes} classes on {}", policy.interface), classes)
 }
 
 impl Daemon {
-    /// Nothing that fails while running is a reason to stop protecting the rest.
-    fn warn(&mut self, error: anyhow::Error) {
-        if self.warned.is_none_or(|at| at.elapsed() >= WARN_INTERVAL) {
-            self.warned = Some(Instant::now());
+    fn start(config: &Path, state_dir: &Path) -> Result<Self> {
+        let Setup { policy, warnings, socket_group, cluster, topics } = Setup::load(config, &[])?;
+        let prepared = Prepared::new(&policy)?;
+        let (poll, mut server) = (ClusterPoll::start(cluster)?, Server::bind(state_dir)?);
+        server.share_with(socket_group)?;
+        let reloader = Reloader::start(config)?;
+
+        let mut engine = Engine::new(policy.clone());
+        let (loaded, mut inheritance, events, log) =
+            prepared.load(policy.clone(), engine.plan())?;
+        tokio::spawn(log.forward());
+        inheritance.observations.extend(topics);
+        let changes = engine.inherit(Instant::now(), inheritance);
+        let datapath = loaded.install(engine.plan())?;
+        let mut duties = Duties::new(engine, datapath, events);
+        duties.follow_plan(changes);
+
+        // The last daemon here may have had another interface, or one that is gone.
+        let before = state_dir::interface(state_dir);
+        let cleaned = kernel::remove_leftovers(|name| name.is_none() || name == before.as_deref());
+        if let Err(error) = cleaned.and(state_dir::note_interface(state_dir, &policy.interface)) {
             warn!("{error:#}");
         }
+        warnings.iter().for_each(|warning| warn!("{warning}"));
+        info!("{}", summary(&policy).0);
+        Ok(Self { duties, server, reloader, scan: TopicScan::new(&policy.log_dirs), poll })
     }
 
-    async fn apply(&mut self, changes: Vec<Change>) {
-        for change in changes {
-            if let Err(error) = self.datapath.apply(change).await {
-                self.warn(error);
-            }
-        }
-    }
-
-    async fn observe(&mut self, observations: Vec<Observation>) {
-        let was_full = self.engine.is_link_full();
-        let changes = self.engine.observe(Instant::now(), observations);
-        self.apply(changes).await;
-        if !was_full && self.engine.is_link_full() {
-            self.measure().await;
+    fn ask_for_reload(&mut self, call: Option<Call>) {
+        if let Some(call) = self.reloader.ask(call, self.duties.engine.policy()) {
+            self.server.answer(
+                call,
+                &Err::<(), _>(anyhow!("too many reloads are waiting for the file to be read")),
+            );
         }
     }
 
-    async fn measure(&mut self) {
-        let (start, (last, took)) = (Instant::now(), self.measured);
-        let is_due = start - last >= (took * MEASURE_REST).min(LONGEST_REST)
-            && (start - last >= CALM_INTERVAL
-                || self.engine.is_link_full()
-                || self.datapath.has_backlog().await);
-        if !is_due {
-            return;
-        }
-        let mut changes = Vec::new();
-        for direction in Direction::BOTH {
-            let now = Instant::now();
-            let readings = self.datapath.read(direction).await.unwrap_or_else(|error| {
-                self.warn(error);
-                self.datapath.read_meters(direction)
-            });
-            changes.extend(self.engine.measure(now, direction, readings));
-        }
-        if let Err(error) = self.datapath.pulse() {
-            self.warn(error);
-        }
-        self.apply(changes).await;
-        self.measured = (start, start.elapsed());
-    }
-
-    /// Also clears out connections whose every event found the ring full.
-    async fn expire(&mut self) {
-        let mut changes = self.engine.expire(Instant::now());
-        match self.datapath.connections() {
-            Ok(all) => {
-                let unknown: HashSet<_> =
-                    all.into_iter().filter(|one| !self.engine.knows(one)).collect();
-                changes.extend(unknown.intersection(&self.strays).copied().map(Change::Forget));
-                self.strays = unknown;
-            }
-            Err(error) => self.warn(error),
-        }
-        self.apply(changes).await;
-    }
-
-    /// Gives back a call to detach, which is answered only when that is done.
-    fn answer(&self, call: Call) -> Option<Call> {
-        let (engine, now) = (&self.engine, Instant::now());
-        match call.request.clone() {
-            Request::Detach => return Some(call),
-            Request::Status => call.answer(self.datapath.troubles().map(|troubles| engine.snapshot(troubles))),
-            Request::Connections => call.answer(Ok(engine.connections(now))),
-            Request::Topics => call.answer(Ok(engine.topics(now))),
-            Request::ExplainFacts(facts) => call.answer(engine.explain_facts(&facts)),
-            Request::ExplainConnection(peer) => call.answer(engine.explain_connection(now, peer).with_context(|| {
-                format!("no open connection from {peer} has been seen: `kafka-enforcer connections` lists them")
-            })),
+    fn reload(&mut self, setup: Result<Setup>) -> Result<Reloaded> {
+        let admit = |mut setup: Setup| {
+            let (old, new) = (&self.duties.engine.policy().interface, &setup.policy.interface);
+            ensure!(
+                old == new,
+                "`interface` has changed from {old} to {new}, which takes a restart"
+            );
+            self.duties.datapath.admit(&setup.policy)?;
+            let poll = ClusterPoll::start(setup.cluster.take())?;
+            self.server.share_with(setup.socket_group)?;
+            Ok((setup, poll))
         };
+        let (Setup { policy, warnings, topics, .. }, poll) =
+            setup.and_then(admit).context("the old policy stays in force")?;
+        (self.poll, self.scan) = (poll, TopicScan::new(&policy.log_dirs));
+        let enacted = self.duties.reload(policy.clone());
+        self.duties.observe(Ok(topics));
+        warnings.iter().for_each(|warning| warn!("{warning}"));
+        let (summary, classes) = summary(&policy);
+        info!("reloaded: {summary}");
+        enacted
+            .context("the new policy is in force only in part, and the rest will be tried again")?;
+        Ok(Reloaded { classes, warnings })
+    }
+
+    fn answer(&mut self, call: Call) -> Option<End> {
+        let (Duties { engine, datapath, .. }, now) = (&self.duties, Instant::now());
+        let server = &mut self.server;
+        match call.request.clone() {
+            Request::Detach | Request::Reload if !call.may_change => {
+                server.answer(call, &Err::<(), _>(anyhow!("only root may change anything")));
+            }
+            Request::Detach => return Some(End::Stop(Some(call))),
+            Request::Reload => self.ask_for_reload(Some(call)),
+            Request::Status => {
+                server.answer(call, &datapath.health().map(|health| engine.snapshot(health)))
+            }
+            Request::Connections => server.answer_list(call, engine.connections(now)),
+            Request::Topics => server.answer(call, &Ok(engine.topics(now))),
+            Request::ExplainFacts(facts) => server.answer(call, &engine.explain_facts(&facts)),
+            Request::ExplainConnection(peer) => {
+                let unknown = || {
+                    format!(
+                        "no open connection from {peer} has been seen: `kafka-enforcer connections` lists them"
+                    )
+                };
+                server.answer(call, &engine.explain_connection(now, peer).with_context(unknown));
+            }
+        }
         None
+    }
+
+    async fn end(self, end: End, state_dir: &Path) -> Result<()> {
+        let (Duties { engine, datapath, .. }, server) = (self.duties, self.server);
+        let interface = &engine.policy().interface;
+        let call = match end {
+            End::Leave if datapath.outlives_daemon() => {
+                info!("leaving all in place on {interface} for the next daemon");
+                return Ok(());
+            }
+            End::Leave => None,
+            End::Stop(call) => call,
+        };
+        let removed = datapath.remove().map(|()| interface);
+        state_dir::forget_interface(state_dir);
+        server.close(call, &removed).await;
+        removed.map(|interface| info!("{interface} is as it was"))
     }
 }

@@ -23,10 +23,8 @@ pub struct TopicScan {
 }
 
 impl TopicScan {
-    /// Makes the first scan, in which a directory that cannot be read is an error.
-    pub fn start(dirs: &[PathBuf]) -> Result<(Self, Vec<Observation>)> {
-        let topics = dirs.iter().map(scan).collect::<Result<Vec<_>>>()?.concat();
-        Ok((Self { dirs: dirs.into(), rest_until: Instant::now(), running: None }, topics))
+    pub fn new(dirs: &[PathBuf]) -> Self {
+        Self { dirs: dirs.into(), rest_until: Instant::now(), running: None }
     }
 
     /// The result of the next scan, which starts only if it is `needed`. Safe to cancel.
@@ -54,7 +52,7 @@ impl TopicScan {
     }
 }
 
-fn scan(dir: impl AsRef<std::path::Path>) -> Result<Vec<Observation>> {
+pub fn scan(dir: impl AsRef<std::path::Path>) -> Result<Vec<Observation>> {
     let dir = dir.as_ref();
     let topics = log_dirs::topics(dir).with_context(|| {
         format!("cannot read {}: `log_dirs` should list the broker's `log.dirs`", dir.display())

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use enforcer_ebpf::flow::LIGHT;
+
 use super::gauge::Gauge;
 use super::groups::{Belonging, ClientKey};
 use super::mix::{Mix, Recent};
@@ -65,7 +67,7 @@ impl Connection {
             belonging: Belonging::default(),
             early_groups: Vec::new(),
             last_seen: now,
-            gauges: PerDirection::from_fn(|_| Gauge::new(now)),
+            gauges: PerDirection::from_fn(|direction| Gauge::new(now, state.bytes[direction])),
             uses: HashMap::new(),
             mix: Mix::default(),
             lag: None,
@@ -168,7 +170,7 @@ impl Connection {
     /// Counts what happened to a partition. A new one is remembered only if there is `room`.
     pub fn count(
         &mut self,
-        now: Instant,
+        (now, leisure): (Instant, Duration),
         policy: &Policy,
         topics: &Topics,
         key: (Direction, Subject),
@@ -180,7 +182,8 @@ impl Connection {
             .uses
             .get(&key)
             .map_or_else(|| self.classify(policy, topics, Some(&key)).1, |known| known.class);
-        self.mix.add(now, class, bytes);
+        let late = if progress.bytes.0 < LIGHT { leisure } else { Duration::ZERO };
+        self.mix.add(now, late, class, bytes);
         if !room && !self.uses.contains_key(&key) {
             return;
         }
@@ -211,11 +214,20 @@ impl Connection {
 
     /// Matches all its partitions again, after a fact has changed.
     pub fn rematch(&mut self, now: Instant, policy: &Policy, topics: &Topics) {
+        self.reclass(now, |connection, key, _| connection.classify(policy, topics, Some(key)).1);
+    }
+
+    /// Gives each partition the class that `class_of` makes of it and its class so far.
+    pub fn reclass(
+        &mut self,
+        now: Instant,
+        class_of: impl Fn(&Self, &(Direction, Subject), ClassId) -> ClassId,
+    ) {
         let mut uses = std::mem::take(&mut self.uses);
         self.mix = Mix::default();
         for (key, used) in &mut uses {
-            used.class = self.classify(policy, topics, Some(key)).1;
-            self.mix.add(now, used.class, used.recent.get(now));
+            used.class = class_of(self, key, used.class);
+            self.mix.add(now, Duration::ZERO, used.class, used.recent.get(now));
         }
         self.uses = uses;
     }

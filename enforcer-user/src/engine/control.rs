@@ -3,52 +3,71 @@
 use std::time::Instant;
 
 use super::census::Census;
+use super::keys::Renumbering;
 use super::outlook::Outlook;
 use super::pressure::Pressures;
 use super::shape;
 use super::tree::Tree;
 use super::tuner::Tuner;
 use super::usage::Usage;
-use crate::model::{Change, ClassId, ClassShape, Direction, Reading};
+use crate::model::{Change, ClassId, ClassShape, Direction, Reading, Shape};
 
 pub struct Control {
     pub usage: Usage,
     pub outlook: Outlook,
-    /// By [`ClassId`], as they were installed.
-    shapes: Vec<ClassShape>,
+    /// With all changes that have been asked of the kernel.
+    pub shape: Shape,
+    /// By [`ClassId`]: where a copy's counters stood when it got its name.
+    pub starts: Vec<Reading>,
     planned: usize,
     tuner: Tuner,
     pressures: Pressures,
 }
 
 impl Control {
+    /// For a tree that has no named copies yet.
     pub fn new(tree: &Tree, direction: Direction) -> Self {
-        let (shapes, mut tuner) = (shape::shape(tree, direction).classes, Tuner::default());
-        shapes.iter().for_each(|shape| tuner.add(shape));
-        let (usage, pressures) = Default::default();
+        let (usage, starts, tuner, pressures) = Default::default();
         Self {
             usage,
             outlook: Outlook::new(direction),
-            planned: shapes.len(),
-            shapes,
+            shape: shape::shape(tree, direction),
+            starts,
+            planned: tree.size(),
             tuner,
             pressures,
         }
     }
 
+    /// Carries on from `old`, so that a reload forgives no debt and opens no window.
+    pub fn succeed(&mut self, old: Self, ids: &Renumbering) {
+        (self.usage, self.outlook) = (old.usage, old.outlook);
+        (self.starts, self.tuner) = (old.starts, old.tuner);
+        self.usage.renumber(ids);
+        self.outlook.renumber(ids);
+        self.tuner.renumber(ids);
+        ids.apply(&mut self.starts, Reading::default());
+    }
+
     /// How many of the tree's classes it knows.
     pub fn size(&self) -> usize {
-        self.shapes.len()
+        self.shape.classes.len()
     }
 
     /// Shapes the tree's next copy.
     pub fn add_copy(&mut self, tree: &Tree) -> ClassShape {
         let (id, nth) = (ClassId(self.size() as u32), self.size() - self.planned + 1);
-        let parent = &self.shapes[tree[id].parent.expect("a copy has a parent").index()];
+        let parent = &self.shape.classes[tree[id].parent.expect("a copy has a parent").index()];
         let shape = shape::copy(tree, id, self.outlook.direction, parent, nth as u64);
-        self.tuner.add(&shape);
-        self.shapes.push(shape);
+        self.shape.classes.push(shape);
         shape
+    }
+
+    /// A copy's new name inherits nothing from the old.
+    pub fn start_afresh(&mut self, id: ClassId) {
+        self.outlook.forget(id);
+        self.starts.resize(self.size(), Reading::default());
+        self.starts[id.index()] = self.usage.latest(id);
     }
 
     pub fn measure(
@@ -60,9 +79,9 @@ impl Control {
     ) -> Vec<Change> {
         self.usage.record(now, tree, readings);
         self.outlook.update(now, tree, &self.usage, census);
-        let mut changes =
-            self.pressures.update(tree, &self.usage, &self.outlook, census, &self.shapes);
-        changes.extend(self.tuner.retune(tree, &self.usage, &self.outlook));
+        let (usage, outlook, shapes) = (&self.usage, &self.outlook, &mut self.shape.classes);
+        let mut changes = self.pressures.update(tree, usage, outlook, census, shapes);
+        changes.extend(self.tuner.retune(tree, usage, outlook, shapes));
         changes
     }
 }

@@ -41,7 +41,7 @@ pub struct Copies {
     common: usize,
     /// Connections whose copy has been taken away, until the caller has placed them again.
     pub homeless: Vec<ConnectionId>,
-    /// Copies that have a new name, until the caller has seen to their counters.
+    /// Copies that have a new name or none, until the caller has seen to their counters.
     pub renamed: Vec<ClassId>,
 }
 
@@ -137,6 +137,7 @@ impl Copies {
         pool.by_name.remove(&copy.name);
         pool.by_age.remove(&(copy.last_used, leaf));
         pool.free.push(leaf);
+        self.renamed.push(leaf);
         self.homeless.extend(copy.connections);
     }
 

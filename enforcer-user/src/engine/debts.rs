@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use super::keys::Renumbering;
 use super::shape::own_part;
 use super::shares::Share;
 use super::tree::Tree;
@@ -41,6 +42,10 @@ impl Debts {
         self.0.get_mut(id.index()).map(Option::take);
     }
 
+    pub fn renumber(&mut self, ids: &Renumbering) {
+        ids.apply(&mut self.0, None);
+    }
+
     /// `offer` is what a leaf may have.
     pub fn update(
         &mut self,
@@ -63,6 +68,7 @@ impl Debts {
             let rate =
                 if tree[id].children.is_empty() { Some(offer(id)) } else { terms.limit[direction] };
             let (Some(rate), before) = (rate, self.of(id).map_or(0, |debt| debt.bytes.0)) else {
+                self.forgive(id);
                 continue;
             };
             let bytes =

@@ -6,6 +6,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 
 use super::connection::Connection;
+use super::connections::Connections;
 use super::copies::Copies;
 use super::groups::GroupSource;
 use super::outlook::Outlook;
@@ -17,13 +18,8 @@ use crate::model::*;
 /// A class with less of a connection's recent bytes than this does not make it mixed.
 const NOTABLE: f64 = 0.01;
 
-pub fn status(
-    now: Instant,
-    policy: &Policy,
-    topics: &Topics,
-    copies: &Copies,
-    connection: &Connection,
-) -> ConnectionStatus {
+pub fn status(now: Instant, all: &Connections, connection: &Connection) -> ConnectionStatus {
+    let Connections { policy, topics, copies, leisure, .. } = all;
     let ConnectionState { endpoints, identity, from_start, .. } = &connection.state;
     let mut bytes = HashMap::<&TopicRef, f64>::new();
     for ((_, subject), used) in &connection.uses {
@@ -44,15 +40,15 @@ pub fn status(
         groups: connection.belonging.groups.iter().map(Name::to_string).collect(),
         topics: busiest.into_iter().map(|(topic, _)| topics.label(topic)).collect(),
         class: path(policy, copies, connection.leaf),
-        mixed: !mix(now, policy, connection).is_empty(),
-        rate: PerDirection::from_fn(|direction| connection.gauges[direction].rate(now)),
+        mixed: !mix(policy, connection).is_empty(),
+        rate: PerDirection::from_fn(|direction| connection.gauges[direction].rate(now, *leisure)),
         lag: connection.lag,
     }
 }
 
 /// Empty unless the connection is mixed.
-fn mix(now: Instant, policy: &Policy, connection: &Connection) -> Vec<(String, f64)> {
-    let notable = connection.mix.parts(now).filter(|(_, part)| *part >= NOTABLE);
+fn mix(policy: &Policy, connection: &Connection) -> Vec<(String, f64)> {
+    let notable = connection.mix.parts().filter(|(_, part)| *part >= NOTABLE);
     let parts: Vec<_> = notable.map(|(class, part)| (policy[class].path.clone(), part)).collect();
     if parts.len() > 1 { parts } else { Vec::new() }
 }
@@ -130,13 +126,8 @@ pub fn of_facts(policy: &Policy, facts: &Facts) -> (ClassId, Option<Name>, Expla
 }
 
 /// Explains a connection by the busiest of the partitions that put it in its class.
-pub fn of_connection(
-    now: Instant,
-    policy: &Policy,
-    topics: &Topics,
-    copies: &Copies,
-    connection: &Connection,
-) -> Explanation {
+pub fn of_connection(now: Instant, all: &Connections, connection: &Connection) -> Explanation {
+    let Connections { policy, topics, copies, .. } = all;
     let key = connection.leading_use(now);
     let (facts, _) = connection.classify(policy, topics, key);
     let (is_tls, groups) =
@@ -179,7 +170,7 @@ pub fn of_connection(
     Explanation {
         class: path(policy, copies, connection.leaf),
         facts: sourced.collect(),
-        mix: mix(now, policy, connection),
+        mix: mix(policy, connection),
         ..of_facts(policy, &facts).2
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use crate::model::{Bytes, Rate};
 
 const WINDOW: Duration = Duration::from_millis(900);
-/// An active source is heard of at least once a second.
+/// An active source is heard of at least once a second, and the leisure after that.
 const SILENCE: Duration = Duration::from_millis(2500);
 
 #[derive(Clone, Copy, Debug)]
@@ -18,8 +18,9 @@ pub struct Gauge {
 }
 
 impl Gauge {
-    pub fn new(now: Instant) -> Self {
-        Self { total: Bytes(0), mark: (now, Bytes(0)), rate: Rate::ZERO }
+    /// For a source that has sent `total` before.
+    pub fn new(now: Instant, total: Bytes) -> Self {
+        Self { total, mark: (now, total), rate: Rate::ZERO }
     }
 
     pub fn total(&self) -> Bytes {
@@ -35,8 +36,8 @@ impl Gauge {
         }
     }
 
-    pub fn rate(&self, now: Instant) -> Rate {
-        if self.idle(now) > SILENCE { Rate::ZERO } else { self.rate }
+    pub fn rate(&self, now: Instant, leisure: Duration) -> Rate {
+        if self.idle(now) > SILENCE + leisure { Rate::ZERO } else { self.rate }
     }
 
     /// Right to within a window.

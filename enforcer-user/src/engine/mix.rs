@@ -1,6 +1,5 @@
 //! Picks one class for a connection whose topics belong to several.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use crate::model::ClassId;
@@ -35,28 +34,41 @@ impl Recent {
     }
 }
 
-/// A connection's recent bytes by class.
+/// A connection's recent bytes by class, of which most have one.
 #[derive(Default)]
-pub struct Mix(BTreeMap<ClassId, Recent>);
+pub struct Mix {
+    bytes: Vec<(ClassId, f64)>,
+    at: Option<Instant>,
+}
 
 impl Mix {
-    pub fn add(&mut self, now: Instant, class: ClassId, bytes: f64) {
-        self.0.entry(class).or_insert(Recent::new(now)).add(now, bytes);
+    /// Where reports may be `late`, old bytes fade more slowly, or the latest report would decide.
+    pub fn add(&mut self, now: Instant, late: Duration, class: ClassId, bytes: f64) {
+        let elapsed = now - self.at.replace(now).unwrap_or(now);
+        let kept = (-elapsed.div_duration_f64(HALF_LIFE + 2 * late)).exp2();
+        self.bytes.iter_mut().for_each(|(_, bytes)| *bytes *= kept);
+        match self.bytes.iter_mut().find(|(known, _)| *known == class) {
+            Some((_, sum)) => *sum += bytes,
+            None => {
+                self.bytes.reserve_exact(1);
+                self.bytes.push((class, bytes));
+            }
+        }
     }
 
     /// Each class's fraction of the whole.
-    pub fn parts(&self, now: Instant) -> impl Iterator<Item = (ClassId, f64)> {
-        let whole: f64 = self.0.values().map(|recent| recent.get(now)).sum();
-        self.0.iter().map(move |(&class, recent)| (class, recent.get(now) / whole))
+    pub fn parts(&self) -> impl Iterator<Item = (ClassId, f64)> {
+        let whole: f64 = self.bytes.iter().map(|(_, bytes)| bytes).sum();
+        self.bytes.iter().map(move |(class, bytes)| (*class, bytes / whole))
     }
 
     /// None if the connection has no topics.
-    pub fn choose(&self, now: Instant, current: ClassId) -> Option<ClassId> {
-        let score = |(&class, recent): (&ClassId, &Recent)| {
-            (class, recent.get(now) * if class == current { HYSTERESIS } else { 1.0 })
+    pub fn choose(&self, current: ClassId) -> Option<ClassId> {
+        let score = |&(class, bytes): &(ClassId, f64)| {
+            (class, bytes * if class == current { HYSTERESIS } else { 1.0 })
         };
         let best = self
-            .0
+            .bytes
             .iter()
             .map(score)
             .max_by(|a, b| a.1.total_cmp(&b.1).then((a.0 == current).cmp(&(b.0 == current))));

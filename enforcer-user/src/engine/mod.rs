@@ -9,9 +9,11 @@ mod connections;
 mod control;
 mod copies;
 mod debts;
+mod diagnosis;
 mod explain;
 mod gauge;
 mod groups;
+mod keys;
 mod mix;
 mod outlook;
 mod pressure;
@@ -27,7 +29,6 @@ mod tuner;
 mod upstream;
 mod usage;
 
-use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
@@ -35,8 +36,9 @@ use std::time::Instant;
 use anyhow::Result;
 use connections::Connections;
 use control::Control;
+pub use diagnosis::diagnose;
+use keys::Renumbering;
 pub use status::forecast;
-use tree::Tree;
 
 use crate::model::*;
 
@@ -47,15 +49,66 @@ pub struct Engine {
     policy: Arc<Policy>,
     connections: Connections,
     controls: PerDirection<Control>,
-    /// Where each copy's counters stood when it got its name.
-    starts: HashMap<ClassId, PerDirection<Reading>>,
 }
 
 impl Engine {
     pub fn new(policy: Arc<Policy>) -> Self {
         let connections = Connections::new(policy.clone());
         let controls = PerDirection::from_fn(|one| Control::new(&connections.copies.tree, one));
-        Self { policy, connections, controls, starts: HashMap::new() }
+        Self { policy, connections, controls }
+    }
+
+    pub fn policy(&self) -> &Arc<Policy> {
+        &self.policy
+    }
+
+    pub fn plan(&self) -> Plan {
+        let (policy, copies) = (&self.policy, &self.connections.copies);
+        let leaf = |(network, class)| (network, copies.tree.leaf_of(class));
+        Plan {
+            keys: keys::all(policy, copies),
+            shapes: PerDirection::from_fn(|direction| self.controls[direction].shape.clone()),
+            destinations: rules::destinations(policy).into_iter().map(leaf).collect(),
+            surge: shape::surge(policy.capacity.produce),
+            default_class: copies.tree.leaf_of(policy.default_class()),
+        }
+    }
+
+    /// Takes over from an earlier daemon. Gives the changes that are to follow the new [`Plan`].
+    pub fn inherit(&mut self, now: Instant, inheritance: Inheritance) -> Vec<Change> {
+        inheritance.observations.into_iter().for_each(|one| self.connections.observe(now, one));
+        self.connections.inherit(now, inheritance.classes);
+        self.replan(now)
+    }
+
+    /// Gives the changes that are to follow the new [`Plan`].
+    pub fn reload(&mut self, now: Instant, policy: Arc<Policy>) -> Vec<Change> {
+        let old_keys = keys::all(&self.policy, &self.connections.copies);
+        let tree = tree::Tree::new(&policy);
+        let controls = PerDirection::from_fn(|direction| Control::new(&tree, direction));
+        let old = std::mem::replace(&mut self.controls, controls);
+        self.policy = policy.clone();
+        self.connections.reload(now, policy);
+        let changes = self.replan(now);
+        let ids = Renumbering::new(&old_keys, &keys::all(&self.policy, &self.connections.copies));
+        self.controls.produce.succeed(old.produce, &ids);
+        self.controls.fetch.succeed(old.fetch, &ids);
+        changes
+    }
+
+    /// Leaves out the changes that a new plan has, and tells every connection's class.
+    fn replan(&mut self, now: Instant) -> Vec<Change> {
+        let mut changes = self.catch_up(now);
+        changes
+            .retain(|one| !matches!(one, Change::Add(_) | Change::Rename(..) | Change::Assign(..)));
+        changes.extend(self.connections.assignments());
+        changes
+    }
+
+    /// Does the next part of the work that a reload or a restart has left.
+    pub fn catch_up(&mut self, now: Instant) -> Vec<Change> {
+        self.connections.catch_up(now);
+        self.observe(now, [])
     }
 
     /// Classes the connections that `observations` tell something new of.
@@ -77,18 +130,17 @@ impl Engine {
     /// A copy must exist before a connection is sent to it.
     fn after_new_copies(&mut self, changes: Vec<Change>) -> Vec<Change> {
         let copies = &mut self.connections.copies;
-        for id in copies.renamed.drain(..) {
-            Direction::BOTH.iter().for_each(|&one| self.controls[one].outlook.debts.forgive(id));
-            self.starts
-                .insert(id, PerDirection::from_fn(|one| self.controls[one].usage.latest(id)));
+        let mut first = Vec::new();
+        for _ in self.controls.produce.size()..copies.tree.size() {
+            let shapes = PerDirection::from_fn(|one| self.controls[one].add_copy(&copies.tree));
+            first.push(Change::Add(shapes.into()));
         }
-        let new = self.controls.produce.size()..copies.tree.size();
-        let add = |_| {
-            Change::Add(
-                PerDirection::from_fn(|one| self.controls[one].add_copy(&copies.tree)).into(),
-            )
-        };
-        new.map(add).chain(changes).collect()
+        for id in std::mem::take(&mut copies.renamed) {
+            Direction::BOTH.iter().for_each(|&one| self.controls[one].start_afresh(id));
+            first.push(Change::Rename(id, keys::key(&self.policy, copies, id)));
+        }
+        first.extend(changes);
+        first
     }
 
     /// Follows a direction's latest readings, which are by [`ClassId`].
@@ -132,23 +184,25 @@ impl Engine {
         Questions { topic_ids, new_consumers: self.connections.has_new_consumer(now) }
     }
 
-    pub fn connections(&self, now: Instant) -> Vec<ConnectionStatus> {
-        let Connections { topics, copies, .. } = &self.connections;
-        let status = |one| explain::status(now, &self.policy, topics, copies, one);
-        self.connections.open().map(status).collect()
+    pub fn connections(&self, now: Instant) -> impl Iterator<Item = ConnectionStatus> {
+        self.connections.open().map(move |one| explain::status(now, &self.connections, one))
     }
 
     pub fn topics(&self, now: Instant) -> Vec<TopicStatus> {
         let uses = self.connections.open().flat_map(|connection| &connection.uses);
         let lags = uses.filter_map(|((_, subject), used)| Some((subject, used.lag()?)));
-        self.connections.partitions.list(now, &self.connections.topics, lags)
+        self.connections.partitions.list(
+            now,
+            self.connections.leisure,
+            &self.connections.topics,
+            lags,
+        )
     }
 
     pub fn explain_connection(&self, now: Instant, peer: SocketAddr) -> Option<Explanation> {
         let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
         let connection = self.connections.open().find(|one| one.state.endpoints.peer == peer)?;
-        let Connections { topics, copies, .. } = &self.connections;
-        let explanation = explain::of_connection(now, &self.policy, topics, copies, connection);
+        let explanation = explain::of_connection(now, &self.connections, connection);
         Some(self.with_holds(Some(connection.leaf), explanation))
     }
 
@@ -170,28 +224,16 @@ impl Engine {
         Explanation { held_back: Some(PerDirection::from_fn(hold)), ..explanation }
     }
 
-    pub fn snapshot(&self, troubles: BTreeMap<String, u64>) -> Snapshot {
-        let (policy, copies) = (&self.policy, &self.connections.copies);
-        let usage = PerDirection::from_fn(|direction| &self.controls[direction].usage);
-        let leaves = self.connections.open().map(|connection| connection.leaf);
+    pub fn snapshot(&self, health: Health) -> Snapshot {
+        let Connections { policy, copies, census, .. } = &self.connections;
         Snapshot {
             interface: policy.interface.clone(),
+            mode: policy.mode,
             link: status::link(policy),
-            classes: status::classes(policy, copies, usage, &self.starts, leaves),
+            classes: status::classes(policy, copies, census, &self.controls),
             unnamed_topics: self.unnamed_topics(),
-            troubles,
+            health,
         }
-    }
-}
-
-pub fn plan(policy: &Policy) -> Plan {
-    let tree = Tree::new(policy);
-    let leaf = |(network, class)| (network, tree.leaf_of(class));
-    Plan {
-        shapes: PerDirection::from_fn(|direction| shape::shape(&tree, direction)),
-        destinations: rules::destinations(policy).into_iter().map(leaf).collect(),
-        surge: shape::surge(policy.capacity.produce),
-        default_class: tree.leaf_of(policy.default_class()),
     }
 }
 

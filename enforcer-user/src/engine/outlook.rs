@@ -6,6 +6,7 @@ use enforcer_ebpf::pressure::Surge;
 
 use super::census::Census;
 use super::debts::Debts;
+use super::keys::Renumbering;
 use super::shares::{self, Share};
 use super::tree::Tree;
 use super::usage::Usage;
@@ -33,6 +34,8 @@ const LOWEST_PART_OF_LIMIT: f64 = 0.01;
 /// Senders beyond the reach of windows flood the link from this part of their share, or of the
 /// link, whichever is more.
 const FLOOD: (f64, f64) = (0.9, 0.05);
+
+const UNKNOWN: Share = Share { rate: Rate::ZERO, offer: Rate::UNLIMITED, bound: None };
 
 pub struct Outlook {
     pub direction: Direction,
@@ -66,9 +69,23 @@ impl Outlook {
         }
     }
 
+    /// Who is hungry is judged anew with the next reading.
+    pub fn renumber(&mut self, ids: &Renumbering) {
+        self.hungry.clear();
+        ids.apply(&mut self.shares, UNKNOWN);
+        ids.apply(&mut self.last_hungry, None);
+        ids.apply(&mut self.last_queued, None);
+        self.debts.renumber(ids);
+    }
+
+    pub fn forget(&mut self, id: ClassId) {
+        self.debts.forgive(id);
+        self.last_hungry.get_mut(id.index()).map(Option::take);
+    }
+
     pub fn update(&mut self, now: Instant, tree: &Tree, usage: &Usage, census: &Census) {
         self.now = Some(now);
-        self.shares.resize(tree.size(), Share { offer: Rate::UNLIMITED, ..Share::default() });
+        self.shares.resize(tree.size(), UNKNOWN);
         self.hungry.resize(tree.size(), false);
         self.last_hungry.resize(tree.size(), None);
         self.last_queued.resize(tree.size(), None);

@@ -105,9 +105,9 @@ fn differs(a: &Pressure, b: &Pressure, tolerance: f64) -> bool {
     exact(a) != exact(b) || numbers(a).into_iter().zip(numbers(b)).any(is_off)
 }
 
-/// What the kernel has, by [`ClassId`].
+/// What the kernel is known to have, by [`ClassId`].
 #[derive(Default)]
-pub struct Pressures(Vec<Pressure>);
+pub struct Pressures(Vec<Option<Pressure>>);
 
 impl Pressures {
     pub fn update(
@@ -118,13 +118,13 @@ impl Pressures {
         census: &Census,
         shapes: &[ClassShape],
     ) -> Vec<Change> {
-        self.0.resize(tree.size(), Pressure::default());
+        self.0.resize(tree.size(), None);
         let change = |id: ClassId| {
             let queue = shapes[id.index()].queue.map_or(Bytes(0), |queue| queue.size);
             let wanted = pressure(tree, usage, outlook, id, census.of(id), queue);
             let tolerance = if outlook.was_hungry(id) { BUSY_TOLERANCE } else { IDLE_TOLERANCE };
-            differs(&wanted, &self.0[id.index()], tolerance).then(|| {
-                self.0[id.index()] = wanted;
+            self.0[id.index()].is_none_or(|had| differs(&wanted, &had, tolerance)).then(|| {
+                self.0[id.index()] = Some(wanted);
                 Change::Press(outlook.direction, id, wanted)
             })
         };

@@ -53,11 +53,6 @@ pub fn ceiling(terms: &Terms, direction: Direction, rate: Rate) -> Allowance {
     allowance(rate, time.map_or(BURST, |(limit, burst)| limit.time_for(burst)))
 }
 
-/// The root of a tree that carries `payload`.
-pub fn link(payload: Rate) -> Allowance {
-    allowance(framed(payload), LINK_BURST)
-}
-
 /// A full link exceeds this within about ten milliseconds.
 pub fn surge(capacity: Capacity) -> Allowance {
     allowance(capacity.shaped().scaled(3, 4), Duration::from_millis(3))
@@ -94,10 +89,11 @@ pub fn shape(tree: &Tree, direction: Direction) -> Shape {
             _ if id == ClassId::CONTROL => green(link.scaled(SMALL_TALK_PER_MILLE, 1000)),
             _ => green(lane(id, all_busy[id.index()])),
         };
-        let most_queued = Bytes(QUEUE_BUDGET.0 / leaves);
+        // Rounded, so that a reload that adds a class need not resize all queues.
+        let most_queued = Bytes(QUEUE_BUDGET.0 / leaves.next_power_of_two());
         classes.push(class(tree, id, direction, green, most_queued, all_busy[id.index()].rate));
     }
-    Shape { link: self::link(link), classes }
+    Shape { link: allowance(framed(link), LINK_BURST), classes }
 }
 
 /// For the `nth` copy that is added to a running tree, below a class of the shape `parent`.
@@ -130,10 +126,12 @@ fn class(
     let (terms, link) = (&tree[id].terms, tree.capacity[direction].shaped());
     let (reservation, limit) = (terms.reservation[direction], terms.limit[direction]);
     let tightest = tree.tightest_limit(id, direction);
+    let quantum = tuner::quantum(share - reservation);
     let queue = Queue {
         size: tightest.unwrap_or(link).min(link).during(QUEUE_TIME).max(MIN_QUEUE).min(most_queued),
         assured: allowance(framed(own_part(reservation)), BURST),
-        quantum: tuner::quantum(share - reservation),
+        quantum,
+        tuning: Tuning { quantum, ceiling: None },
     };
     ClassShape {
         parent: tree[id].parent,

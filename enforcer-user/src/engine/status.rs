@@ -1,11 +1,10 @@
 //! The answers of `status` and `check`.
 
-use std::collections::HashMap;
-
+use super::census::Census;
+use super::control::Control;
 use super::copies::Copies;
 use super::shares;
 use super::tree::Tree;
-use super::usage::Usage;
 use crate::model::*;
 
 /// The copy for connections that have none of their own.
@@ -29,14 +28,11 @@ pub fn link(policy: &Policy) -> PerDirection<LinkSummary> {
     })
 }
 
-/// `leaves` has each open connection's, and `starts` where each copy's counters stood when it got
-/// its name.
 pub fn classes(
     policy: &Policy,
     copies: &Copies,
-    usage: PerDirection<&Usage>,
-    starts: &HashMap<ClassId, PerDirection<Reading>>,
-    leaves: impl Iterator<Item = ClassId>,
+    census: &Census,
+    controls: &PerDirection<Control>,
 ) -> Vec<ClassStatus> {
     let tree = &copies.tree;
     let blank = |id: ClassId| ClassStatus {
@@ -50,13 +46,13 @@ pub fn classes(
         }),
     };
     let mut all: Vec<_> = tree.ids().map(blank).collect();
-    for id in leaves.flat_map(|leaf| tree.lineage(leaf)) {
-        all[id.index()].connections += 1;
-    }
-    for (leaf, direction) in tree.leaves().flat_map(|leaf| Direction::BOTH.map(|one| (leaf, one))) {
-        for id in tree.lineage(leaf) {
-            let start = starts.get(&id).map(|start| start[direction]).unwrap_or_default();
-            usage[direction].add_to(leaf, start, &mut all[id.index()].directions[direction]);
+    for (leaf, id) in tree.leaves().flat_map(|leaf| tree.lineage(leaf).map(move |id| (leaf, id))) {
+        let status = &mut all[id.index()];
+        status.connections += census.open(leaf) as usize;
+        for direction in Direction::BOTH {
+            let Control { usage, starts, .. } = &controls[direction];
+            let start = starts.get(id.index()).copied().unwrap_or_default();
+            usage.add_to(leaf, start, &mut status.directions[direction]);
         }
     }
 

@@ -19,8 +19,9 @@ impl Partitions {
         if let Some(gauges) = self.0.get_mut(subject) {
             gauges[direction].add(now, bytes);
         } else if bytes > Bytes(0) && self.0.len() < MAX_PARTITIONS {
-            self.0.entry(subject.clone()).or_insert(PerDirection::from_fn(|_| Gauge::new(now)))
-                [direction]
+            self.0
+                .entry(subject.clone())
+                .or_insert(PerDirection::from_fn(|_| Gauge::new(now, Bytes(0))))[direction]
                 .add(now, bytes);
         }
     }
@@ -39,6 +40,7 @@ impl Partitions {
     pub fn list<'a>(
         &self,
         now: Instant,
+        leisure: Duration,
         topics: &Topics,
         lags: impl Iterator<Item = (&'a Subject, u64)>,
     ) -> Vec<TopicStatus> {
@@ -53,7 +55,7 @@ impl Partitions {
             *sum = Throughput { lag: sum.lag.max(part.lag), ..add(*sum, part) };
         };
         for (subject, gauges) in &self.0 {
-            let rate = PerDirection::from_fn(|direction| gauges[direction].rate(now));
+            let rate = PerDirection::from_fn(|direction| gauges[direction].rate(now, leisure));
             merge(
                 subject,
                 Throughput {

@@ -7,6 +7,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use super::keys::Renumbering;
 use super::outlook::Outlook;
 use super::tree::Tree;
 use super::usage::Usage;
@@ -46,6 +47,11 @@ impl Trims {
     /// What a class's ceiling is of its share. None if nothing else wants what it would leave.
     pub fn get(&self, id: ClassId) -> Option<f64> {
         self.is_contested[id.index()].then(|| self.factors[id.index()])
+    }
+
+    pub fn renumber(&mut self, ids: &Renumbering) {
+        ids.apply(&mut self.factors, 1.0);
+        ids.apply(&mut self.offers, 0.0);
     }
 
     /// `link` is what the link could carry since the last reading.
@@ -118,9 +124,7 @@ impl Trims {
             }
             let (capacity, used) = match bound(id) {
                 Some(above) => (allowed(above), sent_below[above.index()]),
-                None => {
-                    (framed(link).0 as f64 * time, sent_in_all)
-                }
+                None => (framed(link).0 as f64 * time, sent_in_all),
             };
             let usable =
                 capacity - if round.has_open { TOLERATED_LOSS * round.offered } else { 0.0 };

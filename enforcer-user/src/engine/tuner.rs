@@ -6,6 +6,7 @@
 
 use std::time::Duration;
 
+use super::keys::Renumbering;
 use super::outlook::Outlook;
 use super::shape;
 use super::tree::Tree;
@@ -41,25 +42,26 @@ pub fn disparity(a: u64, b: u64) -> f64 {
 
 #[derive(Default)]
 pub struct Tuner {
-    /// What the kernel has, by [`ClassId`].
-    ceilings: Vec<Rate>,
-    quanta: Vec<Bytes>,
-    link: Option<Rate>,
     trims: Trims,
     upstream: Upstream,
 }
 
 impl Tuner {
-    /// Takes note of the next class.
-    pub fn add(&mut self, shape: &ClassShape) {
-        self.ceilings.push(shape.ceiling.rate);
-        self.quanta.push(shape.queue.map_or(Bytes(0), |queue| queue.quantum));
+    pub fn renumber(&mut self, ids: &Renumbering) {
+        self.trims.renumber(ids);
     }
 
-    pub fn retune(&mut self, tree: &Tree, usage: &Usage, outlook: &Outlook) -> Vec<Change> {
+    /// Gives the changes that `shapes` needs most, and makes them there.
+    pub fn retune(
+        &mut self,
+        tree: &Tree,
+        usage: &Usage,
+        outlook: &Outlook,
+        shapes: &mut [ClassShape],
+    ) -> Vec<Change> {
         let (direction, link) = (outlook.direction, tree.capacity[outlook.direction].shaped());
-        self.trims.update(tree, self.link.unwrap_or(link), usage, outlook);
-        let eased = self.upstream.update(tree, usage, outlook);
+        self.trims.update(tree, link.times(1.0 - self.upstream.cut()), usage, outlook);
+        self.upstream.update(tree, usage, outlook);
         let mut is_pressed = vec![false; tree.size()];
         for id in tree.leaves().filter(|&id| outlook.was_hungry(id)).flat_map(|id| tree.lineage(id))
         {
@@ -67,47 +69,38 @@ impl Tuner {
         }
 
         let mut wanted = Vec::new();
-        if eased != self.link.replace(eased).unwrap_or(link) {
-            wanted.push((f64::INFINITY, Change::Link(direction, shape::link(eased))));
-        }
-        for id in tree.ids() {
+        for (id, installed) in tree.ids().zip(&*shapes) {
             let terms = &tree[id].terms;
             // A class is not granted room for small packets until it needs it.
             let most_framing = if is_pressed[id.index()] { MAX_FRAMING } else { FRAMING };
             let framing = usage.framing(id).unwrap_or(FRAMING).min(most_framing);
             let limit = terms.limit[direction].filter(|limit| *limit < link);
-            let mut ceiling = limit.map_or(framed(link), |limit| limit.times(framing));
-            let mut tolerance = LIMIT_TOLERANCE;
-            let (offer, reservation) = (outlook.offer(id), terms.reservation[direction]);
-            let held = match (outlook.debts.of(id), id) {
-                (Some(debt), _) => Some(debt.allowed),
-                (_, ClassId::REPLICATION) => {
-                    outlook.left_by_replication(tree).map(|left| (offer - left).max(reservation))
-                }
-                _ => self.trims.get(id).map(|trim| offer.times(trim).max(reservation)),
-            };
-            if let Some(rate) = held {
-                (ceiling, tolerance) = (ceiling.min(rate.times(framing)), SHARE_TOLERANCE);
+            let most = limit.map_or(framed(link), |limit| limit.times(framing));
+            let off = disparity(most.0, installed.ceiling.rate.0);
+            if off > LIMIT_TOLERANCE {
+                let ceiling = shape::ceiling(terms, direction, most);
+                wanted.push((off, Change::Ceiling(direction, id, ceiling)));
             }
-            let off = disparity(ceiling.0, self.ceilings[id.index()].0);
-            if off > tolerance {
-                wanted.push((
-                    off,
-                    Change::Ceiling(direction, id, shape::ceiling(terms, direction, ceiling)),
-                ));
-            }
-            if !tree[id].children.is_empty() {
-                continue;
-            }
+            let Some(Queue { tuning, .. }) = installed.queue else { continue };
 
+            let held = self.held(tree, usage, outlook, id).map(|rate| rate.times(framing));
+            let held = held.filter(|rate| *rate < most);
+            let ceiling_off =
+                disparity(held.unwrap_or(most).0, tuning.ceiling.map_or(most, |one| one.rate).0);
             let quantum = quantum(outlook.spare(tree, id));
+            let quantum_off = disparity(quantum.0, tuning.quantum.0);
             let is_busy =
                 outlook.competes(id) || (outlook.is_link_full() && usage.arrivals(id) > Rate::ZERO);
-            let off = disparity(quantum.0, self.quanta[id.index()].0);
-            if is_busy && off > BUSY_QUANTUM_TOLERANCE {
-                wanted.push((off, Change::Quantum(direction, id, quantum)));
-            } else if outlook.is_link_full() && off > IDLE_QUANTUM_TOLERANCE {
-                wanted.push((1.0, Change::Quantum(direction, id, quantum)));
+            let is_quantum_due = (is_busy && quantum_off > BUSY_QUANTUM_TOLERANCE)
+                || (outlook.is_link_full() && quantum_off > IDLE_QUANTUM_TOLERANCE);
+            let is_lifted = held.is_none() && tuning.ceiling.is_some();
+            if ceiling_off > SHARE_TOLERANCE || is_lifted || is_quantum_due {
+                let tuning = Tuning {
+                    quantum: if is_quantum_due { quantum } else { tuning.quantum },
+                    ceiling: held.map(|rate| shape::ceiling(terms, direction, rate)),
+                };
+                let off = if is_busy { ceiling_off.max(quantum_off) } else { ceiling_off };
+                wanted.push((off, Change::Tune(direction, id, tuning)));
             }
         }
 
@@ -116,11 +109,36 @@ impl Tuner {
             wanted.into_iter().take(MAX_CHANGES).map(|(_, change)| change).collect();
         for change in &changes {
             match *change {
-                Change::Ceiling(_, id, ceiling) => self.ceilings[id.index()] = ceiling.rate,
-                Change::Quantum(_, id, quantum) => self.quanta[id.index()] = quantum,
+                Change::Ceiling(_, id, ceiling) => shapes[id.index()].ceiling = ceiling,
+                Change::Tune(_, id, tuning) => shapes[id.index()].tune(tuning),
                 _ => {}
             }
         }
         changes
+    }
+
+    /// The payload that a leaf must be held to for now, if anything but its limits should hold it.
+    fn held(&self, tree: &Tree, usage: &Usage, outlook: &Outlook, id: ClassId) -> Option<Rate> {
+        let (offer, reservation) =
+            (outlook.offer(id), tree[id].terms.reservation[outlook.direction]);
+        let is_active = outlook.was_hungry(id) || usage.arrivals(id) > Rate::ZERO;
+        let by_share = match id {
+            ClassId::REPLICATION => outlook.left_by_replication(tree).map(|left| offer - left),
+            _ => self.trims.get(id).map(|trim| offer.times(trim)),
+        };
+        let eases = self.upstream.cut() > 0.0 && is_active && id.precedence() != Precedence::Urgent;
+        let by_switch = eases.then(|| {
+            let rate = outlook.shares[id.index()].rate;
+            if rate == Rate::ZERO { offer } else { rate.times(1.0 - self.upstream.cut()) }
+        });
+        let borrowing = by_share.into_iter().chain(by_switch).map(|rate| rate.max(reservation));
+        // Each leaf below a class in debt gives up the same part of its share.
+        let by_debt =
+            tree.lineage(id).filter(|&above| is_active || above == id).filter_map(|above| {
+                let part =
+                    outlook.debts.of(above)?.allowed.0 as f64 / outlook.offer(above).0 as f64;
+                Some(offer.times(part).max(shape::own_part(reservation)).max(Rate(1)))
+            });
+        borrowing.chain(by_debt).min()
     }
 }

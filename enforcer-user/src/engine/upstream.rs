@@ -2,7 +2,7 @@
 //!
 //! Senders that start together fill the switch before their windows are lowered. Its queue delays
 //! every class alike and hides who wants more, and the headroom alone takes seconds to drain it.
-//! So the link slows down for a moment, which touches no reservation.
+//! So all classes slow down for a moment, which touches no reservation.
 
 use std::time::Duration;
 
@@ -23,15 +23,18 @@ const BUDGET: (Duration, f64) = (Duration::from_millis(100), 0.01);
 
 #[derive(Default)]
 pub struct Upstream {
-    /// The part of the link that is withheld.
     cut: f64,
     /// The link time that has been given up, and not yet earned back.
     spent: Duration,
 }
 
 impl Upstream {
-    /// Gives what the link should carry.
-    pub fn update(&mut self, tree: &Tree, usage: &Usage, outlook: &Outlook) -> Rate {
+    /// The part of its share that each class gives up for now.
+    pub fn cut(&self) -> f64 {
+        self.cut
+    }
+
+    pub fn update(&mut self, tree: &Tree, usage: &Usage, outlook: &Outlook) {
         let (link, interval) = (tree.capacity[outlook.direction].shaped(), usage.interval());
         self.spent =
             (self.spent + interval.mul_f64(self.cut)).saturating_sub(interval.mul_f64(BUDGET.1));
@@ -43,6 +46,5 @@ impl Upstream {
         self.cut = delay
             .filter(|delay| may_help && *delay >= LEAST)
             .map_or(0.0, |delay| delay.div_duration_f64(DRAIN.0).min(DRAIN.1));
-        link.times(1.0 - self.cut)
     }
 }

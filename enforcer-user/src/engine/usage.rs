@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use super::keys::Renumbering;
 use super::tree::Tree;
 use crate::model::{Bytes, ClassId, Rate, Reading, Traffic};
 
@@ -34,8 +35,10 @@ impl Ratio {
 /// One direction's readings.
 #[derive(Default)]
 pub struct Usage {
-    /// The newest first. Older ones may lack the latest copies.
+    /// The newest first.
     history: VecDeque<(Instant, Vec<Reading>)>,
+    /// Whether a class has been read before. Its counters may be older than this daemon.
+    is_known: Vec<bool>,
     /// By class, with all below it: frames over payload.
     framing: Vec<Ratio>,
     /// By leaf: all bytes over those of its busiest connection.
@@ -43,7 +46,23 @@ pub struct Usage {
 }
 
 impl Usage {
+    pub fn renumber(&mut self, ids: &Renumbering) {
+        self.history.iter_mut().for_each(|(_, readings)| ids.apply(readings, Reading::default()));
+        ids.apply(&mut self.is_known, false);
+        ids.apply(&mut self.framing, Ratio::default());
+        ids.apply(&mut self.crowds, Ratio::default());
+    }
+
     pub fn record(&mut self, now: Instant, tree: &Tree, readings: Vec<Reading>) {
+        self.is_known.resize(readings.len(), false);
+        for (index, is_known) in self.is_known.iter_mut().enumerate().filter(|(_, known)| !**known)
+        {
+            *is_known = true;
+            for (_, older) in &mut self.history {
+                older.resize(readings.len(), Reading::default());
+                older[index] = Reading { backlog: Bytes(0), ..readings[index] };
+            }
+        }
         let elapsed = self.history.front().map_or(Duration::ZERO, |(then, _)| now - *then);
         self.history.push_front((now, readings));
         let mut older = None;
@@ -79,7 +98,7 @@ impl Usage {
     }
 
     fn reading(&self, id: ClassId, age: usize) -> Reading {
-        let readings = self.history.get(age).map(|(_, readings)| readings);
+        let readings = self.history.get(age).or(self.history.back()).map(|(_, readings)| readings);
         readings.and_then(|all| all.get(id.index())).copied().unwrap_or_default()
     }
 

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod connection;
+mod greeting;
 pub mod log_dirs;
 mod members;
 mod properties;
@@ -9,3 +10,4 @@ mod stores;
 mod tls;
 
 pub use cluster::Cluster;
+pub use greeting::greet;

@@ -1,20 +1,20 @@
 //! Turns the programs' events into observations.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use aya::Ebpf;
-use aya::maps::{self, MapData, RingBuf};
+use aya::maps::{self, IterableMap, MapData, RingBuf};
 use bytemuck::try_pod_read_unaligned;
-use enforcer_ebpf::flow::Tally;
+use enforcer_ebpf::flow::{Flow, Tally};
 use enforcer_ebpf::maps::{
-    self as layout, Activity, Amount, FlowEvent, NameHash, Sighting, SightingEvent,
+    self as layout, Activity, Amount, FlowEvent, FlowKey, NameHash, Sighting, SightingEvent,
 };
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use super::maps::{Raw, endpoints, take};
+use super::maps::{Maps, Raw, endpoints, entries};
+use super::programs::Programs;
 use crate::model::*;
 
 /// Bounds one batch, so that a flood of events cannot keep the daemon from its other work.
@@ -27,19 +27,53 @@ pub struct Events {
 }
 
 impl Events {
-    pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self> {
-        let ring = take(ebpf, "EVENTS")?;
+    pub(super) fn open(programs: &Programs) -> Result<Self> {
+        let ring = programs.typed("EVENTS")?;
         // SAFETY: the ring owns its descriptor, and never swaps it.
         let ring = unsafe { AsyncFd::register_with_interest(ring, Interest::READABLE) };
         Ok(Self {
             ring: ring.map_err(std::io::Error::from)?,
             decoder: Decoder {
-                names: take(ebpf, "NAMES")?,
+                names: programs.typed("NAMES")?,
+                users: programs.typed("USERS")?,
+                topics: programs.typed("TOPICS")?,
+                kept_users: HashSet::new(),
                 cache: HashMap::new(),
                 last_heard: HashMap::new(),
             },
-            tallies: take(ebpf, "TALLIES")?,
+            tallies: programs.typed("TALLIES")?,
         })
+    }
+
+    /// All that the maps tell of what happened before this daemon.
+    pub(super) fn inherit(&mut self, maps: &mut Maps) -> Result<Inheritance> {
+        let (mut unread, mut is_empty) = (Vec::new(), false);
+        // Enough to empty the ring once, however fast it is filled.
+        for _ in 0..layout::EVENT_RING_BYTES / size_of::<SightingEvent>() / MAX_BATCH + 1 {
+            if !is_empty {
+                let batch;
+                (batch, is_empty) = self.decoder.read(self.ring.get_mut());
+                unread.extend(batch);
+            }
+        }
+        let (decoder, mut observations, mut alive) =
+            (&mut self.decoder, Vec::new(), HashSet::new());
+        entries(decoder.topics.map(), |id, name: layout::Name| {
+            let (id, name) = (TopicId(id), Name::from_wire(name.as_bytes()));
+            observations.push(Observation::TopicName { id, name, source: TopicSource::Metadata });
+        })?;
+        entries(maps.flows.map(), |key: FlowKey, flow: Flow| {
+            alive.insert(ConnectionId(flow.conversation.flow));
+            observations.push(decoder.connection(flow.event(&key)));
+        })?;
+        observations
+            .extend(unread.into_iter().filter(|one| !matches!(one, Observation::Connection(..))));
+        entries(self.tallies.map(), |sighting: Sighting, tally: Tally| {
+            decoder.last_heard.insert(sighting, Instant::now());
+            observations
+                .extend(decoder.sighting(sighting, Amount { bytes: 0, ..tally.unreported }));
+        })?;
+        Ok(Inheritance { observations, classes: maps.assignments(|id| alive.contains(&id))? })
     }
 
     /// Waits for events, and gives those that are there. Cancelling it loses none.
@@ -73,6 +107,9 @@ impl Events {
 
 struct Decoder {
     names: maps::HashMap<MapData, NameHash, Raw<layout::Name>>,
+    users: maps::HashMap<MapData, NameHash, Raw<layout::Name>>,
+    topics: maps::HashMap<MapData, [u8; 16], Raw<layout::Name>>,
+    kept_users: HashSet<NameHash>,
     cache: HashMap<NameHash, Name>,
     last_heard: HashMap<Sighting, Instant>,
 }
@@ -108,12 +145,33 @@ impl Decoder {
         if let Some(name) = self.cache.get(&hash) {
             return Some(name.clone());
         }
-        let name = Name::from_wire(self.names.get(&hash, 0).ok()?.0.as_bytes());
+        let Raw(name) = self.names.get(&hash, 0).or_else(|_| self.users.get(&hash, 0)).ok()?;
+        let name = Name::from_wire(name.as_bytes());
         if self.cache.len() >= 4 * layout::MAX_NAMES {
             self.cache.clear();
         }
         self.cache.insert(hash, name.clone());
         Some(name)
+    }
+
+    /// The next daemon will need the name, and no client will say it again.
+    fn user(&mut self, hash: NameHash) -> Option<Name> {
+        let name = self.name(hash)?;
+        if self.kept_users.len() >= layout::MAX_USERS {
+            self.kept_users.clear();
+        }
+        if self.kept_users.insert(hash) {
+            let _ = self.users.insert(hash, Raw(layout::Name::new(name.raw().as_bytes())), 0);
+        }
+        Some(name)
+    }
+
+    /// Likewise. Ids are never reused, so a full map starts again from those still in use.
+    fn keep_topic(&mut self, id: TopicId, name: &Name) {
+        if self.topics.insert(id.0, Raw(layout::Name::new(name.raw().as_bytes())), 0).is_err() {
+            let all: Vec<_> = self.topics.keys().flatten().collect();
+            all.iter().for_each(|id| _ = self.topics.remove(id));
+        }
     }
 
     fn connection(&mut self, event: FlowEvent) -> Observation {
@@ -126,7 +184,7 @@ impl Decoder {
         let identity = Identity {
             client_id: self.name(client_id),
             user: self
-                .name(user)
+                .user(user)
                 .map(|user| if has(FlowEvent::SCRAM) { unescaped(user) } else { user }),
             software: software
                 .map(|(name, version)| format!("{} {}", name.raw(), version.raw()).as_str().into()),
@@ -149,6 +207,7 @@ impl Decoder {
         let name = self.name(topic.name);
         if activity == Activity::NAMING {
             let name = name.filter(|name| !name.raw().is_empty())?;
+            self.keep_topic(id?, &name);
             return Some(Observation::TopicName { id: id?, name, source: TopicSource::Metadata });
         }
         let topic = id.map(TopicRef::Id).or(name.map(TopicRef::Name));

@@ -1,31 +1,33 @@
-//! The HTB tree, over netlink.
+//! HTB's classes: which a shape needs, and their messages.
 //!
-//! Each class is an HTB node. One that holds connections has a green and a borrowing leaf below it.
-//! The qdisc has no default class: what our programs did not steer is sent at once, so a tree that
-//! a killed daemon left behind holds nothing back.
+//! Each class is an HTB node. One that holds connections has three leaves below it. The qdisc has
+//! no default class: what our programs did not steer, or steered to a class that is gone, is sent at
+//! once.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use bytemuck::{Pod, Zeroable};
-use rtnetlink::packet_core::{DefaultNla, NLM_F_CREATE, NLM_F_EXCL, NLM_F_REPLACE};
+use rtnetlink::packet_core::{NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REPLACE};
 use rtnetlink::packet_route::RouteNetlinkMessage::{
-    DelQueueDiscipline, GetQueueDiscipline, GetTrafficClass, NewQueueDiscipline, NewTrafficClass,
+    DelTrafficClass, GetTrafficClass, NewQueueDiscipline, NewTrafficClass,
 };
-use rtnetlink::packet_route::tc::{TcAttribute, TcHandle, TcMessage, TcOption, TcStats2};
+use rtnetlink::packet_route::tc::{TcAttribute, TcHandle, TcMessage};
 
 use super::netlink::{IfIndex, Netlink};
+use super::seats::{Seat, Seats};
+use super::tc::{self, Qdisc, Reply, TCA_OPTIONS, nla, option};
 use crate::model::{Allowance, Bytes, ClassId, Rate, Shape};
 
 /// "KE". A root qdisc with this handle is ours.
 const MAJOR: u16 = 0x4b45;
 pub const QDISC: TcHandle = TcHandle { major: MAJOR, minor: 0 };
-const LINK: TcHandle = TcHandle { major: MAJOR, minor: 1 };
-const FIRST_MINOR: u16 = 0x10;
-const NEW: u16 = NLM_F_CREATE | NLM_F_EXCL;
+const LINK: Minor = Minor(1);
+/// A leaf's queue takes the leaf's number as its own handle, so `MAJOR` must fall on a node.
+const FIRST_MINOR: u16 = 0x11;
+const _: () = assert!((MAJOR - FIRST_MINOR) % 4 == Part::Node as u16);
 /// Packets, for the queues that empty at once.
 const SHORT_QUEUE: u32 = 10_000;
 
-// From linux/pkt_sched.h and linux/rtnetlink.h.
-const TCA_OPTIONS: u16 = 2;
+// From linux/pkt_sched.h.
 const TCA_HTB_PARMS: u16 = 1;
 const TCA_HTB_INIT: u16 = 2;
 const TCA_HTB_DIRECT_QLEN: u16 = 5;
@@ -40,10 +42,25 @@ pub enum Part {
     Node,
     Green,
     Borrowing,
+    Standby,
 }
 
-pub fn handle(class: ClassId, part: Part) -> TcHandle {
-    TcHandle { major: MAJOR, minor: FIRST_MINOR + class.0 as u16 * 4 + part as u16 }
+/// An HTB class's number. Zero is the qdisc itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Minor(u16);
+
+impl Minor {
+    pub fn of(seat: Seat, part: Part) -> Self {
+        Self(FIRST_MINOR + seat.0 as u16 * 4 + part as u16)
+    }
+
+    pub fn seat(self) -> Option<Seat> {
+        Some(Seat(u32::from(self.0.checked_sub(FIRST_MINOR)? / 4)))
+    }
+
+    pub fn handle(self) -> TcHandle {
+        TcHandle { major: MAJOR, minor: self.0 }
+    }
 }
 
 /// `struct tc_ratespec`.
@@ -71,41 +88,65 @@ struct ClassOptions {
     prio: u32,
 }
 
-struct HtbClass {
-    handle: TcHandle,
-    parent: TcHandle,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Class {
+    pub minor: Minor,
+    pub parent: Minor,
     assured: Allowance,
     ceiling: Allowance,
     quantum: Bytes,
     prio: u32,
+    /// A leaf's kind of queue, and its size in that kind's unit.
+    pub queue: Option<(&'static str, u32)>,
 }
 
-impl HtbClass {
+impl Class {
     /// Only a borrowing leaf's quantum and priority matter.
-    fn plain(handle: TcHandle, parent: TcHandle, assured: Allowance, ceiling: Allowance) -> Self {
-        Self { handle, parent, assured, ceiling, quantum: Bytes(1 << 16), prio: 0 }
+    fn plain(minor: Minor, parent: Minor, assured: Allowance, ceiling: Allowance) -> Self {
+        Self { minor, parent, assured, ceiling, quantum: Bytes(1 << 16), prio: 0, queue: None }
     }
 
-    fn node(shape: &Shape, id: ClassId) -> Self {
-        let class = &shape.classes[id.index()];
-        let parent = class.parent.map_or(LINK, |parent| handle(parent, Part::Node));
-        Self::plain(handle(id, Part::Node), parent, class.assured, class.ceiling)
+    pub fn link(shape: &Shape) -> Self {
+        Self::plain(LINK, Minor(0), shape.link, shape.link)
     }
 
-    /// Leaves have no ceiling of their own: their node's counts both.
-    fn leaf(shape: &Shape, id: ClassId, part: Part) -> Self {
-        let open =
-            Allowance { rate: shape.link.rate + shape.link.rate, burst: Bytes(shape.link.rate.0) };
-        Self::plain(handle(id, part), handle(id, Part::Node), open, open)
+    /// One that is no longer needed, and borrows what it can to empty.
+    pub fn draining(shape: &Shape, minor: Minor, parent: Minor) -> Self {
+        Self::plain(minor, parent, Allowance::default(), open(shape))
     }
 
-    fn borrowing(shape: &Shape, id: ClassId) -> Result<Self> {
-        let queue = shape.classes[id.index()].queue.context("only a leaf has turns")?;
-        let (assured, quantum, prio) = (queue.assured, queue.quantum, id.precedence() as u32);
-        Ok(Self { assured, quantum, prio, ..Self::leaf(shape, id, Part::Borrowing) })
+    /// A class's node, and then its leaves.
+    pub fn all_of(shape: &Shape, seats: &Seats, id: ClassId) -> impl Iterator<Item = Self> + use<> {
+        let (class, minor) = (&shape.classes[id.index()], |part| Minor::of(seats.of(id), part));
+        let parent = class.parent.map_or(LINK, |parent| Minor::of(seats.of(parent), Part::Node));
+        let node = Self::plain(minor(Part::Node), parent, class.assured, class.ceiling);
+        let leaves = class.queue.map(|queue| {
+            // The meter bounds what enters the green leaf, so HTB need never hold it back.
+            let green = Self {
+                queue: Some(("pfifo", SHORT_QUEUE)),
+                ..Self::plain(minor(Part::Green), node.minor, open(shape), open(shape))
+            };
+            let standby = Self {
+                minor: minor(Part::Standby),
+                assured: queue.assured,
+                quantum: queue.quantum,
+                prio: id.precedence() as u32,
+                queue: Some(("bfifo", queue.size.0 as u32)),
+                ..green
+            };
+            let borrowing = Self {
+                minor: minor(Part::Borrowing),
+                ceiling: queue.tuning.ceiling.unwrap_or(open(shape)),
+                quantum: queue.tuning.quantum,
+                ..standby
+            };
+            [green, borrowing, standby]
+        });
+        [node].into_iter().chain(leaves.into_iter().flatten())
     }
 
-    async fn put(&self, netlink: &Netlink, device: IfIndex, flags: u16) -> Result<()> {
+    /// Creates it or changes it. A change keeps what it has queued.
+    pub fn put(&self, netlink: &Netlink, device: IfIndex) -> Result<()> {
         // HTB refuses a rate of zero.
         let rate = |allowance: Allowance| allowance.rate.max(Rate(1)).0;
         let narrow = |value: u128| u32::try_from(value).unwrap_or(u32::MAX);
@@ -133,203 +174,97 @@ impl HtbClass {
             option(TCA_HTB_RATE64, &rate(self.assured)),
             option(TCA_HTB_CEIL64, &rate(self.ceiling)),
         ];
-        let class = message(device, self.handle, self.parent, "htb", TcAttribute::Options(options));
+        let class = tc::address(device, self.minor.handle(), self.parent.handle());
+        let class = tc::with_options(class, "htb", TcAttribute::Options(options));
         netlink
-            .change(NewTrafficClass(class), flags)
-            .await
-            .with_context(|| format!("cannot set HTB class {}", self.handle))
+            .change(NewTrafficClass(class), NLM_F_CREATE)
+            .with_context(|| format!("cannot set the HTB class {}", self.minor.handle()))
+    }
+
+    /// Likewise its queue, if it is a leaf.
+    pub fn put_queue(&self, netlink: &Netlink, device: IfIndex) -> Result<()> {
+        let Some((kind, limit)) = self.queue else { return Ok(()) };
+        let handle = TcHandle { major: self.minor.0, minor: 0 };
+        let fifo = tc::address(device, handle, self.minor.handle());
+        let fifo = tc::with_options(fifo, kind, TcAttribute::Other(nla(TCA_OPTIONS, &limit)));
+        netlink
+            .change(NewQueueDiscipline(fifo), NLM_F_CREATE | NLM_F_REPLACE)
+            .context("cannot add a queue")
     }
 }
 
-fn nla(kind: u16, value: &impl Pod) -> DefaultNla {
-    DefaultNla::new(kind, bytemuck::bytes_of(value).to_vec())
+/// More than the link can carry.
+fn open(shape: &Shape) -> Allowance {
+    Allowance { rate: shape.link.rate + shape.link.rate, burst: Bytes(shape.link.rate.0) }
 }
 
-fn option(kind: u16, value: &impl Pod) -> TcOption {
-    TcOption::Other(nla(kind, value))
+/// A root qdisc, as far as we are concerned.
+pub enum Root {
+    Ours(tc::Load),
+    /// The kernel's own choice, which alone has no handle. It comes back when ours is removed.
+    Default,
+    /// With its kind and handle.
+    Foreign(String),
 }
 
-fn message(
-    device: IfIndex,
-    handle: TcHandle,
-    parent: TcHandle,
-    kind: &str,
-    options: TcAttribute,
-) -> TcMessage {
-    let mut message = TcMessage::with_index(device.0 as i32);
-    (message.header.handle, message.header.parent) = (handle, parent);
-    message.attributes = vec![TcAttribute::Kind(kind.into()), options];
-    message
+impl Root {
+    pub fn of(netlink: &Netlink, device: IfIndex) -> Self {
+        tc::qdisc(netlink, device, TcHandle::ROOT).map_or(Self::Default, Self::from)
+    }
 }
 
-pub async fn build(netlink: &Netlink, device: IfIndex, shape: &Shape) -> Result<()> {
+impl From<Qdisc> for Root {
+    fn from(Qdisc { kind, handle, load }: Qdisc) -> Self {
+        match handle {
+            QDISC if kind == "htb" => Self::Ours(load),
+            TcHandle::UNSPEC => Self::Default,
+            _ => Self::Foreign(format!("{} {:x}:", kind.escape_debug(), handle.major)),
+        }
+    }
+}
+
+/// Replaces a foreign root only if told to.
+pub fn add_root(netlink: &Netlink, device: IfIndex, replace: bool) -> Result<()> {
     // `struct tc_htb_glob`: version, rate2quantum, default class, and two unused words.
     let options = vec![
         option(TCA_HTB_INIT, &[HTB_VERSION, 10, 0, 0, 0]),
         option(TCA_HTB_DIRECT_QLEN, &SHORT_QUEUE),
     ];
-    let qdisc = message(device, QDISC, TcHandle::ROOT, "htb", TcAttribute::Options(options));
+    let qdisc = tc::address(device, QDISC, TcHandle::ROOT);
+    let qdisc = tc::with_options(qdisc, "htb", TcAttribute::Options(options));
     netlink
-        .change(NewQueueDiscipline(qdisc), NEW)
-        .await
-        .context("cannot add an HTB qdisc (the kernel needs CONFIG_NET_SCH_HTB)")?;
-    HtbClass::plain(LINK, QDISC, shape.link, shape.link).put(netlink, device, NEW).await?;
-
-    for id in (0..shape.classes.len() as u32).map(ClassId) {
-        add(netlink, device, shape, id).await?;
-    }
-    Ok(())
+        .change(
+            NewQueueDiscipline(qdisc),
+            NLM_F_CREATE | if replace { NLM_F_REPLACE } else { NLM_F_EXCL },
+        )
+        .context("cannot add an HTB qdisc (the kernel needs CONFIG_NET_SCH_HTB)")
 }
 
-pub async fn add(netlink: &Netlink, device: IfIndex, shape: &Shape, id: ClassId) -> Result<()> {
-    HtbClass::node(shape, id).put(netlink, device, NEW).await?;
-    let Some(queue) = shape.classes[id.index()].queue else { return Ok(()) };
-    // The meter bounds what enters the green leaf, so HTB need never hold it back.
-    let green = HtbClass::leaf(shape, id, Part::Green);
-    for (leaf, kind, limit) in [
-        (green, "pfifo", SHORT_QUEUE),
-        (HtbClass::borrowing(shape, id)?, "bfifo", queue.size.0 as u32),
-    ] {
-        leaf.put(netlink, device, NEW).await?;
-        let limit = TcAttribute::Other(nla(TCA_OPTIONS, &limit));
-        let fifo = message(device, TcHandle::UNSPEC, leaf.handle, kind, limit);
-        netlink
-            .change(NewQueueDiscipline(fifo), NLM_F_CREATE | NLM_F_REPLACE)
-            .await
-            .context("cannot add a queue")?;
-    }
-    Ok(())
+/// True if there was one of ours.
+pub fn remove_root(netlink: &Netlink, device: IfIndex) -> Result<bool> {
+    let Root::Ours(_) = Root::of(netlink, device) else { return Ok(false) };
+    tc::remove_qdisc(netlink, device, QDISC, TcHandle::ROOT).map(|()| true)
 }
 
-pub async fn set_link(netlink: &Netlink, device: IfIndex, link: Allowance) -> Result<()> {
-    HtbClass::plain(LINK, QDISC, link, link).put(netlink, device, 0).await
+/// Fails while the class has children, and drops what it has queued.
+pub fn remove_class(netlink: &Netlink, device: IfIndex, minor: Minor) -> std::io::Result<()> {
+    netlink.change(DelTrafficClass(tc::address(device, minor.handle(), TcHandle::UNSPEC)), 0)
 }
 
-/// Brings a class's ceiling in line with `shape`.
-pub async fn set_ceiling(
+/// Gives `each` every class's number, its parent's, and its reply.
+pub fn scan(
     netlink: &Netlink,
     device: IfIndex,
-    shape: &Shape,
-    id: ClassId,
+    mut each: impl FnMut(Minor, Minor, Reply),
 ) -> Result<()> {
-    HtbClass::node(shape, id).put(netlink, device, 0).await
-}
-
-/// Likewise its quantum.
-pub async fn set_quantum(
-    netlink: &Netlink,
-    device: IfIndex,
-    shape: &Shape,
-    id: ClassId,
-) -> Result<()> {
-    HtbClass::borrowing(shape, id)?.put(netlink, device, 0).await
-}
-
-/// What HTB counts of a class, or of the whole tree.
-#[derive(Clone, Copy, Default)]
-pub struct Queue {
-    pub backlog: Bytes,
-    pub drops: u64,
-}
-
-impl Queue {
-    fn of(message: &TcMessage) -> Self {
-        let mut queue = Self::default();
-        let stats = message.attributes.iter().filter_map(|one| {
-            if let TcAttribute::Stats2(stats) = one { Some(stats) } else { None }
-        });
-        for stat in stats.flatten() {
-            if let TcStats2::Queue(counts) = stat {
-                (queue.backlog, queue.drops) = (Bytes(counts.backlog.into()), counts.drops.into());
-            }
+    let class = |reply: &[u8]| {
+        let (reply, minor) = (Reply(reply), |handle: TcHandle| Minor(handle.minor));
+        let parent = if reply.parent() == TcHandle::ROOT { QDISC } else { reply.parent() };
+        if reply.handle().major == MAJOR {
+            each(minor(reply.handle()), minor(parent), reply);
         }
-        queue
-    }
-}
-
-/// One message, however large the tree.
-pub async fn read_whole(netlink: &Netlink, device: IfIndex) -> Result<Queue> {
-    let mut root = TcMessage::with_index(device.0 as i32);
-    root.header.parent = TcHandle::ROOT;
-    match netlink.get(GetQueueDiscipline(root)).await {
-        Ok(Some(NewQueueDiscipline(qdisc))) if is_ours(&qdisc) => Ok(Queue::of(&qdisc)),
-        _ => bail!("its qdisc or device has been removed: restart the daemon to shape it again"),
-    }
-}
-
-/// By class id.
-pub async fn read_classes(
-    netlink: &Netlink,
-    device: IfIndex,
-    classes: usize,
-) -> Result<Vec<Queue>> {
-    let mut queues = vec![Queue::default(); classes];
-    let dump = netlink.dump(GetTrafficClass(TcMessage::with_index(device.0 as i32))).await;
-    for class in dump.context("cannot read the HTB classes")? {
-        let NewTrafficClass(class) = class else { continue };
-        let Some(number) = class.header.handle.minor.checked_sub(FIRST_MINOR) else { continue };
-        let Some(sum) = queues.get_mut(usize::from(number / 4)) else { continue };
-        if number % 4 != Part::Node as u16 {
-            let leaf = Queue::of(&class);
-            sum.backlog.0 += leaf.backlog.0;
-            sum.drops += leaf.drops;
-        }
-    }
-    Ok(queues)
-}
-
-async fn root_qdiscs(netlink: &Netlink) -> Result<Vec<TcMessage>> {
-    let qdiscs = netlink
-        .dump(GetQueueDiscipline(TcMessage::default()))
-        .await
-        .context("cannot list the qdiscs")?;
-    let root = |message| match message {
-        NewQueueDiscipline(qdisc) if qdisc.header.parent == TcHandle::ROOT => Some(qdisc),
-        _ => None,
     };
-    Ok(qdiscs.into_iter().filter_map(root).collect())
-}
-
-fn kind(qdisc: &TcMessage) -> &str {
-    let kind = qdisc
-        .attributes
-        .iter()
-        .find_map(|one| if let TcAttribute::Kind(kind) = one { Some(kind) } else { None });
-    kind.map_or("", String::as_str)
-}
-
-fn is_ours(qdisc: &TcMessage) -> bool {
-    qdisc.header.handle == QDISC && kind(qdisc) == "htb"
-}
-
-/// The devices that have our qdisc.
-pub async fn devices(netlink: &Netlink) -> Result<Vec<IfIndex>> {
-    Ok(root_qdiscs(netlink)
-        .await?
-        .iter()
-        .filter(|qdisc| is_ours(qdisc))
-        .map(|qdisc| IfIndex(qdisc.header.index as u32))
-        .collect())
-}
-
-/// A root qdisc that is neither ours nor the kernel's default, which alone has no handle.
-pub async fn foreign_qdisc(netlink: &Netlink, device: IfIndex) -> Result<Option<String>> {
-    let is_foreign = |qdisc: &TcMessage| {
-        qdisc.header.index as u32 == device.0
-            && qdisc.header.handle != TcHandle::UNSPEC
-            && !is_ours(qdisc)
-    };
-    let qdisc = root_qdiscs(netlink).await?.into_iter().find(is_foreign);
-    Ok(qdisc.map(|qdisc| format!("{} {:x}:", kind(&qdisc), qdisc.header.handle.major)))
-}
-
-/// Removes our qdisc, whereupon the kernel puts back its default. True if there was one.
-pub async fn remove(netlink: &Netlink, device: IfIndex) -> Result<bool> {
-    if !devices(netlink).await?.contains(&device) {
-        return Ok(false);
-    }
-    let mut qdisc = TcMessage::with_index(device.0 as i32);
-    (qdisc.header.handle, qdisc.header.parent) = (QDISC, TcHandle::ROOT);
-    netlink.change(DelQueueDiscipline(qdisc), 0).await.context("cannot remove the HTB qdisc")?;
-    Ok(true)
+    netlink
+        .scan(GetTrafficClass(TcMessage::with_index(device.0 as i32)), NLM_F_DUMP, class)
+        .context("cannot read the HTB classes")
 }

@@ -1,26 +1,29 @@
 //! Reads and writes the programs' maps.
 
-use std::collections::BTreeMap;
+use std::collections::{self, BTreeMap};
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use aya::Ebpf;
 use aya::maps::lpm_trie::{Key, LpmTrie};
-use aya::maps::{Array, HashMap, Map, MapData, MapError, PerCpuArray};
+use aya::maps::{Array, HashMap, IterableMap, MapData, MapError, PerCpuArray};
+use bytemuck::pod_read_unaligned;
 use enforcer_ebpf::flow::Flow;
 use enforcer_ebpf::maps::{self, ClassIndex, FlowId, FlowKey, Port, Settings, Trouble};
 use enforcer_ebpf::meter::{Contract, Meter, Nanos, Pace, SECOND, Slot};
 use enforcer_ebpf::packet::Address;
-use enforcer_ebpf::pressure::{self, Pulse};
+use enforcer_ebpf::pressure;
 use enforcer_ebpf::window::Path;
 use ipnet::IpNet;
 use rustix::time::{ClockId, clock_gettime};
 
-use super::htb::{self, Part};
+use super::htb::{self, Minor, Part};
+use super::programs::Programs;
+use super::seats::{Seat, Seats};
+use super::sys;
 use crate::model::*;
 
-/// How long pressures outlast the daemon's last reading.
+/// How long pressures and tunings outlast the daemon's last reading.
 const LEASE: Nanos = SECOND;
 
 /// Lets aya copy a type that `enforcer-ebpf` has shown to be plain bytes.
@@ -31,19 +34,15 @@ pub(super) struct Raw<T>(pub T);
 // SAFETY: `bytemuck::Pod` promises all that `aya::Pod` asks.
 unsafe impl<T: bytemuck::Pod> aya::Pod for Raw<T> {}
 
-pub(super) fn take<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<T> {
-    ebpf.take_map(name)
-        .with_context(|| format!("no map {name}"))?
-        .try_into()
-        .with_context(|| format!("map {name}"))
-}
-
-/// What the programs must know of the interface, and of the veth that shapes its incoming packets.
+/// What the programs must know of the interface, and of the devices that shape its packets.
 #[derive(Clone, Copy, Default)]
 pub struct Devices {
     pub interface: u32,
-    pub detour: u32,
     pub mtu: u32,
+    /// The veth that shapes incoming packets, if it is ready.
+    pub detour: Option<u32>,
+    /// Whether the interface's root qdisc is ours.
+    pub is_steering: bool,
 }
 
 pub struct Maps {
@@ -52,84 +51,181 @@ pub struct Maps {
     destinations: LpmTrie<MapData, Address, ClassIndex>,
     contracts: Array<MapData, Raw<Contract>>,
     meters: Array<MapData, Raw<Meter>>,
+    keys: Array<MapData, Raw<ClassKey>>,
     assigned: HashMap<MapData, FlowId, ClassIndex>,
-    flows: HashMap<MapData, Raw<FlowKey>, Raw<Flow>>,
+    pub(super) flows: HashMap<MapData, Raw<FlowKey>, Raw<Flow>>,
     troubles: PerCpuArray<MapData, u64>,
     paths: HashMap<MapData, FlowId, Raw<Path>>,
     pressures: Array<MapData, Raw<pressure::Pressure>>,
-    pulse: Array<MapData, Raw<Pulse>>,
-    tick: u32,
+    /// What `settings`, `keys` and `assigned` hold, and which of `ports` are set.
+    current: Settings,
+    pub(super) seats: Seats,
+    seated: collections::HashMap<ConnectionId, Seat>,
+    listening: Vec<u16>,
+}
+
+/// Every entry of a map of this build's.
+pub(super) fn entries<K: bytemuck::Pod, V: bytemuck::Pod>(
+    map: &MapData,
+    mut each: impl FnMut(K, V),
+) -> Result<()> {
+    let entry = |key: &[u8], value: &[u8]| each(pod_read_unaligned(key), pod_read_unaligned(value));
+    sys::scan_map(map, usize::MAX, entry).context("cannot read a BPF map")
 }
 
 impl Maps {
-    pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self> {
+    pub(super) fn open(programs: &Programs) -> Result<Self> {
+        let (mut keys, mut seated, mut listening) =
+            (Vec::new(), collections::HashMap::new(), Vec::new());
+        entries(&programs.map("SEATS")?, |_: u32, key| keys.push(key))?;
+        entries(&programs.map("ASSIGNED")?, |id, seat| {
+            _ = seated.insert(ConnectionId(id), Seat(seat))
+        })?;
+        entries(&programs.map("PORTS")?, |number: u32, port: Port| {
+            listening.extend((port != Port::OTHER).then_some(number as u16));
+        })?;
+        let settings: Array<_, Raw<Settings>> = programs.typed("SETTINGS")?;
+        let mut current = Settings { leisure: 0, ..settings.get(&0, 0)?.0 };
+        if current.seed == 0 {
+            let seed = bytemuck::bytes_of_mut(&mut current.seed);
+            rustix::rand::getrandom(seed, rustix::rand::GetRandomFlags::empty())?;
+        }
         Ok(Self {
-            settings: take(ebpf, "SETTINGS")?,
-            ports: take(ebpf, "PORTS")?,
-            destinations: take(ebpf, "DESTINATIONS")?,
-            contracts: take(ebpf, "CONTRACTS")?,
-            meters: take(ebpf, "METERS")?,
-            assigned: take(ebpf, "ASSIGNED")?,
-            flows: take(ebpf, "FLOWS")?,
-            troubles: take(ebpf, "TROUBLES")?,
-            paths: take(ebpf, "PATHS")?,
-            pressures: take(ebpf, "PRESSURES")?,
-            pulse: take(ebpf, "PULSE")?,
-            tick: 0,
+            settings,
+            ports: programs.typed("PORTS")?,
+            destinations: programs.typed("DESTINATIONS")?,
+            contracts: programs.typed("CONTRACTS")?,
+            meters: programs.typed("METERS")?,
+            keys: programs.typed("SEATS")?,
+            assigned: programs.typed("ASSIGNED")?,
+            flows: programs.typed("FLOWS")?,
+            troubles: programs.typed("TROUBLES")?,
+            paths: programs.typed("PATHS")?,
+            pressures: programs.typed("PRESSURES")?,
+            current,
+            seats: Seats::new(keys),
+            seated,
+            listening,
         })
     }
 
-    pub fn configure(&mut self, policy: &Policy, plan: &Plan, devices: Devices) -> Result<()> {
-        let mut seed = [0; 8];
-        rustix::rand::getrandom(&mut seed, rustix::rand::GetRandomFlags::empty())?;
-        let settings = Settings {
-            seed: u64::from_ne_bytes(seed),
-            interface: devices.interface,
-            detour: devices.detour,
+    /// Gives a plan's classes their seats. No packet is sent to a new one yet.
+    pub fn seat(&mut self, plan: &Plan) -> Result<()> {
+        self.seats
+            .reseat(&plan.keys)
+            .into_iter()
+            .try_for_each(|id| self.furnish(id, plan.keys[id.index()]))
+    }
+
+    /// The same for one more copy.
+    pub(super) fn seat_copy(&mut self, plan: &Plan, key: ClassKey) -> Result<()> {
+        let id = self.seats.add(key);
+        self.furnish(id, key)?;
+        self.set_contracts(plan, id)
+    }
+
+    /// Clears away what the seat's last class left.
+    fn furnish(&mut self, id: ClassId, key: ClassKey) -> Result<()> {
+        for direction in Direction::BOTH {
+            self.meters.set(slot(&self.seats, id, direction), Raw(Meter::default()), 0)?;
+            self.press(id, direction, Pressure::default())?;
+        }
+        self.rename(id, key)
+    }
+
+    pub(super) fn rename(&mut self, id: ClassId, key: ClassKey) -> Result<()> {
+        self.seats.rename(id, key);
+        Ok(self.keys.set(self.seats.of(id).0, Raw(key), 0)?)
+    }
+
+    /// Frees the seats that have been left, unless they are `in_use`.
+    pub(super) fn release(&mut self, in_use: impl Fn(Seat) -> bool) -> Result<()> {
+        let free = |seat: Seat| Ok(self.keys.set(seat.0, Raw(ClassKey::default()), 0)?);
+        self.seats.release(in_use).into_iter().try_for_each(free)
+    }
+
+    /// Makes the programs follow a plan whose classes have their seats.
+    pub fn publish(&mut self, policy: &Policy, plan: &Plan) -> Result<()> {
+        (0..plan.keys.len() as u32).try_for_each(|id| self.set_contracts(plan, ClassId(id)))?;
+        self.set_destinations(plan)?;
+        self.current = Settings {
             unqueued: htb::QDISC.into(),
-            default_class: plan.default_class.0,
+            default_class: self.seats.of(plan.default_class).0,
             destinations: plan.destinations.len() as u32,
             dscp: policy.dscp.into(),
-            padding: 0,
-            mtu: devices.mtu,
+            is_enforcing: (policy.mode == Mode::Enforce).into(),
             surge: pace(plan.surge),
+            lease: now() + LEASE,
+            ..self.current
         };
-        self.settings.set(0, Raw(settings), 0)?;
+        self.save_settings()?;
         for listener in &policy.listeners {
-            let port = match listener.role {
-                Role::Client if listener.tls => Port::TLS,
-                Role::Client => Port::PLAINTEXT,
-                Role::Replication => Port::REPLICATION,
-                Role::Controller => Port::CONTROLLER,
-            };
-            self.ports.set(listener.port.into(), Raw(port), 0)?;
+            self.ports.set(listener.port.into(), Raw(port(listener)), 0)?;
         }
-        // IPv4 is mapped into IPv6, but no IPv6 network may take it in.
-        let ipv4 = (IpNet::V4(Default::default()), ClassId::HOST);
-        for (network, class) in [ipv4].iter().chain(&plan.destinations) {
-            let bits = 128 - network.max_prefix_len() + network.prefix_len();
-            self.destinations.insert(
-                &Key::new(bits.into(), address(network.addr())),
-                class.0,
-                0,
-            )?;
+        for &gone in self.listening.iter().filter(|&&port| policy.listener(port).is_none()) {
+            self.ports.set(gone.into(), Raw(Port::OTHER), 0)?;
         }
-        for direction in Direction::BOTH {
-            let shape = &plan.shapes[direction];
-            for id in (0..shape.classes.len() as u32).map(ClassId) {
-                self.set_contract(shape, id, direction)?;
-            }
-        }
+        self.listening = policy.listeners.iter().map(|listener| listener.port).collect();
         Ok(())
     }
 
-    pub(super) fn set_contract(
-        &mut self,
-        shape: &Shape,
-        id: ClassId,
-        direction: Direction,
-    ) -> Result<()> {
-        Ok(self.contracts.set(slot(id, direction), Raw(contract(shape, id, direction)), 0)?)
+    fn set_contracts(&mut self, plan: &Plan, id: ClassId) -> Result<()> {
+        Direction::BOTH.into_iter().try_for_each(|direction| {
+            let contract = contract(&plan.shapes[direction], &self.seats, id, direction);
+            Ok(self.contracts.set(slot(&self.seats, id, direction), Raw(contract), 0)?)
+        })
+    }
+
+    fn set_destinations(&mut self, plan: &Plan) -> Result<()> {
+        // IPv4 is mapped into IPv6, but no IPv6 network may take it in.
+        let ipv4 = (IpNet::V4(Default::default()), ClassId::HOST);
+        let entry = |(network, class): &(IpNet, ClassId)| {
+            let bits = 128 - network.max_prefix_len() + network.prefix_len();
+            ((u32::from(bits), address(network.addr())), self.seats.of(*class).0)
+        };
+        let wanted: collections::HashMap<_, _> =
+            [ipv4].iter().chain(&plan.destinations).map(entry).collect();
+        for key in self.destinations.keys().collect::<Result<Vec<_>, _>>()? {
+            if !wanted.contains_key(&(key.prefix_len(), key.data())) {
+                self.destinations.remove(&key)?;
+            }
+        }
+        let insert = |((bits, network), seat)| {
+            Ok(self.destinations.insert(&Key::new(bits, network), seat, 0)?)
+        };
+        wanted.into_iter().try_for_each(insert)
+    }
+
+    pub(super) fn set_devices(&mut self, devices: Devices) -> Result<()> {
+        (self.current.interface, self.current.mtu) = (devices.interface, devices.mtu);
+        self.current.detour = devices.detour.unwrap_or(0);
+        self.current.is_steering = devices.is_steering.into();
+        self.save_settings()
+    }
+
+    pub(super) fn set_interface(&mut self, interface: u32) -> Result<()> {
+        self.current.interface = interface;
+        self.save_settings()
+    }
+
+    pub(super) fn set_leisure(&mut self, leisure: Duration) -> Result<()> {
+        self.current.leisure = leisure.as_nanos() as Nanos;
+        self.save_settings()
+    }
+
+    pub(super) fn leisure(&self) -> Duration {
+        Duration::from_nanos(self.current.leisure)
+    }
+
+    /// Renews the lease, and starts the next count of each class's busiest connection.
+    pub(super) fn pulse(&mut self) -> Result<()> {
+        (self.current.lease, self.current.tick) =
+            (now() + LEASE, self.current.tick.wrapping_add(1));
+        self.save_settings()
+    }
+
+    fn save_settings(&mut self) -> Result<()> {
+        Ok(self.settings.set(0, Raw(self.current), 0)?)
     }
 
     pub fn press(&mut self, id: ClassId, direction: Direction, pressure: Pressure) -> Result<()> {
@@ -142,29 +238,43 @@ impl Maps {
             throttle: nanos(throttle.and_then(|throttle| throttle.wait)),
             debt: nanos(throttle.and_then(|throttle| throttle.debt)),
             limit: throttle.map(|throttle| Pace::new(throttle.limit.0, 0)).unwrap_or_default(),
-            desk: slot(credit.map_or(id, |credit| credit.desk), direction),
+            desk: slot(&self.seats, credit.map_or(id, |credit| credit.desk), direction),
             padding: 0,
             oversize: credit.map_or(0, |credit| credit.oversize.map_or(u32::MAX, narrow)),
             fetch_bytes: pressure.fetch_bytes.map_or(0, narrow),
         };
-        Ok(self.pressures.set(slot(id, direction), Raw(raw), 0)?)
-    }
-
-    pub fn pulse(&mut self) -> Result<()> {
-        self.tick = self.tick.wrapping_add(1);
-        Ok(self.pulse.set(0, Raw(Pulse { until: now() + LEASE, tick: self.tick.into() }), 0)?)
+        Ok(self.pressures.set(slot(&self.seats, id, direction), Raw(raw), 0)?)
     }
 
     pub(super) fn set_path(&mut self, connection: ConnectionId, path: Path) -> Result<()> {
         Ok(self.paths.insert(connection.0, Raw(path), 0)?)
     }
 
-    pub fn assign(&mut self, connection: ConnectionId, class: ClassId) -> Result<()> {
-        self.assigned.insert(connection.0, class.0, 0).context("cannot class a connection")
+    pub(super) fn assign(&mut self, connection: ConnectionId, class: ClassId) -> Result<()> {
+        let seat = self.seats.of(class);
+        if self.seated.get(&connection) != Some(&seat) {
+            self.assigned.insert(connection.0, seat.0, 0).context("cannot class a connection")?;
+            self.seated.insert(connection, seat);
+        }
+        Ok(())
     }
 
     pub(super) fn unassign(&mut self, connection: ConnectionId) -> Result<()> {
-        removed(self.assigned.remove(&connection.0)).and(removed(self.paths.remove(&connection.0)))
+        self.seated.remove(&connection);
+        removed(self.paths.remove(&connection.0)).and(removed(self.assigned.remove(&connection.0)))
+    }
+
+    /// The class of each connection that has one. Drops those of connections that do not `exist`.
+    pub(super) fn assignments(
+        &mut self,
+        exists: impl Fn(ConnectionId) -> bool,
+    ) -> Result<Vec<(ConnectionId, ClassKey)>> {
+        let paths = self.paths.keys().flatten().map(ConnectionId);
+        let gone: Vec<_> =
+            self.seated.keys().copied().chain(paths).filter(|id| !exists(*id)).collect();
+        gone.into_iter().try_for_each(|id| self.unassign(id))?;
+        let keys = self.seats.keys();
+        Ok(self.seated.iter().filter_map(|(id, seat)| Some((*id, *keys.get(seat)?))).collect())
     }
 
     pub(super) fn forget(&mut self, endpoints: &Endpoints) -> Result<()> {
@@ -178,27 +288,35 @@ impl Maps {
         removed(self.flows.remove(&Raw(key)))
     }
 
-    pub(super) fn connections(&self) -> Result<Vec<Endpoints>> {
-        self.flows.keys().map(|key| Ok(endpoints(&key?.0))).collect()
+    pub(super) fn connections(&self) -> impl Iterator<Item = Endpoints> {
+        self.flows.keys().flatten().map(|key| endpoints(&key.0))
     }
 
-    /// Without what only the queues know.
-    pub fn readings(&self, direction: Direction, classes: usize) -> Result<Vec<Reading>> {
-        let reading = |id| {
-            let Raw(meter) = self.meters.get(&slot(ClassId(id), direction), 0)?;
+    /// By [`ClassId`], and without what only the queues know.
+    pub(super) fn readings(&self) -> Result<PerDirection<Vec<Reading>>> {
+        let slots = self.seats.taken().max().map_or(0, |seat| 2 * (seat.0 as usize + 1));
+        let mut meters = Vec::<Meter>::with_capacity(slots);
+        sys::scan_map(self.meters.map(), slots, |_, meter| meters.push(pod_read_unaligned(meter)))
+            .context("cannot read the meters")?;
+        let reading = |meter: &Meter| {
             let [green, yellow, red] =
                 [meter.green_bytes, meter.yellow_bytes, meter.red_bytes].map(|n| Bytes(n.get()));
-            Ok(Reading {
+            let tick = self.current.tick;
+            Reading {
                 bytes: Colours { green, yellow, red },
                 headers: Bytes(meter.header_bytes.get()),
                 credit: Bytes(meter.credit_bytes.get()),
                 owed: Bytes(meter.owed_bytes.get()),
-                busiest: Bytes(meter.busiest.most(self.tick).unwrap_or(0).into()),
-                delay: meter.delay.least(self.tick).map(|micros| Duration::from_micros(micros.into())),
+                busiest: Bytes(meter.busiest.most(tick).unwrap_or(0).into()),
+                delay: meter.delay.least(tick).map(|micros| Duration::from_micros(micros.into())),
                 ..Reading::default()
-            })
+            }
         };
-        (0..classes as u32).map(reading).collect()
+        Ok(PerDirection::from_fn(|direction| {
+            let meter =
+                |seat: Seat| &meters[maps::slot(seat.0, direction == Direction::Produce) as usize];
+            self.seats.taken().map(meter).map(reading).collect()
+        }))
     }
 
     pub fn troubles(&self) -> Result<BTreeMap<String, u64>> {
@@ -236,26 +354,38 @@ fn removed(result: Result<(), MapError>) -> Result<()> {
     }
 }
 
-fn slot(class: ClassId, direction: Direction) -> Slot {
-    maps::slot(class.0, direction == Direction::Produce)
+fn slot(seats: &Seats, class: ClassId, direction: Direction) -> Slot {
+    maps::slot(seats.of(class).0, direction == Direction::Produce)
 }
 
-fn contract(shape: &Shape, id: ClassId, direction: Direction) -> Contract {
+fn port(listener: &Listener) -> Port {
+    match listener.role {
+        Role::Client if listener.tls => Port::TLS,
+        Role::Client => Port::PLAINTEXT,
+        Role::Replication => Port::REPLICATION,
+        Role::Controller => Port::CONTROLLER,
+    }
+}
+
+fn contract(shape: &Shape, seats: &Seats, id: ClassId, direction: Direction) -> Contract {
     let class = |id: ClassId| &shape.classes[id.index()];
     let limit_from = |start: Option<ClassId>| {
         let limited = std::iter::successors(start, |&id| class(id).parent)
             .find(|&id| class(id).peak.is_some());
-        limited.map_or(Contract::NO_LIMIT, |id| slot(id, direction))
+        limited.map_or(Contract::NO_LIMIT, |id| slot(seats, id, direction))
     };
+    let leaf = |part| Minor::of(seats.of(id), part).handle().into();
     Contract {
         committed: pace(class(id).committed),
         peak: class(id).peak.map(pace).unwrap_or_default(),
         lane: pace(class(id).green),
-        green_leaf: htb::handle(id, Part::Green).into(),
-        borrowing_leaf: htb::handle(id, Part::Borrowing).into(),
+        green_leaf: leaf(Part::Green),
+        borrowing_leaf: leaf(Part::Borrowing),
+        standby_leaf: leaf(Part::Standby),
+        padding: 0,
         first_limit: limit_from(Some(id)),
         next_limit: limit_from(class(id).parent),
-        owner: slot(class(id).parent.filter(|_| class(id).is_copy).unwrap_or(id), direction),
+        owner: slot(seats, class(id).parent.filter(|_| class(id).is_copy).unwrap_or(id), direction),
         fetch_bytes: class(id).fetch_bytes.map_or(u32::MAX, narrow),
     }
 }

@@ -1,39 +1,64 @@
-//! Loads and attaches the tc programs.
+//! Loads the tc programs, around the maps of an earlier daemon if there are any.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use anyhow::{Context, Result, anyhow};
-use aya::programs::tc::{SchedClassifierLinkId, TcAttachOptions};
-use aya::programs::{LinkOrder, ProgramError, SchedClassifier, TcAttachType};
+use aya::maps::{Map, MapData, MapError};
+use aya::programs::{ProgramError, SchedClassifier};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+use super::hooks::Hook;
+use super::pins::{self, Pins};
 use super::{Events, Maps};
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!(env!("TC_OBJECT"));
+pub static OBJECT: &[u8] = aya::include_bytes_aligned!(env!("TC_OBJECT"));
 
-const INGRESS: &str = "ke_ingress";
-const EGRESS: &str = "ke_egress";
-const RETURN: &str = "ke_return";
+/// All maps but the log's.
+const PINNED: [&str; 17] = [
+    "SEATS",
+    "USERS",
+    "TOPICS",
+    "NAMES",
+    "ASSIGNED",
+    "SETTINGS",
+    "PORTS",
+    "DESTINATIONS",
+    "CONTRACTS",
+    "PATHS",
+    "PRESSURES",
+    "METERS",
+    "TALLIES",
+    "TROUBLES",
+    "EVENTS",
+    "FLOWS",
+    "STATE",
+];
 
 /// A refused program's log runs to megabytes, and only its end says why.
 const VERIFIER_LINES: usize = 12;
 
-/// Dropping this detaches the programs.
 pub struct Programs {
     ebpf: Ebpf,
-    steering: Vec<(&'static str, SchedClassifierLinkId)>,
+    /// In the order of [`PINNED`].
+    maps: Vec<OwnedFd>,
 }
 
 impl Programs {
-    pub fn load() -> Result<(Self, Maps, Events, Log)> {
-        let mut ebpf =
-            EbpfLoader::new().btf(None).load(OBJECT).context("cannot create the BPF maps")?;
+    pub fn load(pins: Option<&Pins>) -> Result<(Self, Maps, Events, Log)> {
+        let mut loader = EbpfLoader::new();
+        for (name, path) in PINNED.iter().filter_map(|name| Some((name, pins?.map(name)))) {
+            if path.exists() {
+                loader.map_pin_path(name, path);
+            }
+        }
+        let mut ebpf = loader.btf(None).load(OBJECT).context("cannot create the BPF maps")?;
         let logger = EbpfLogger::init(&mut ebpf)?;
         // SAFETY: the logger owns its descriptor, and never swaps it.
         let logger = unsafe { AsyncFd::register_with_interest(logger, Interest::READABLE) };
         let log = Log(logger.map_err(std::io::Error::from)?);
-        let mut programs = Self { ebpf, steering: Vec::new() };
         // Verifying is most of the start-up, so the programs go through it side by side.
         std::thread::scope(|scope| {
             let load = |(name, program): (_, _)| {
@@ -43,46 +68,54 @@ impl Programs {
                         .map_err(|error| refusal(name, error))
                 })
             };
-            let loading: Vec<_> = programs.ebpf.programs_mut().map(load).collect();
+            let loading: Vec<_> = ebpf.programs_mut().map(load).collect();
             loading
                 .into_iter()
                 .try_for_each(|thread| thread.join().expect("loading does not panic"))
         })?;
-        let (maps, events) = (Maps::take(&mut programs.ebpf)?, Events::take(&mut programs.ebpf)?);
+        let descriptor = |name: &&str| match ebpf.map(name) {
+            Some(
+                Map::Array(map)
+                | Map::HashMap(map)
+                | Map::LruHashMap(map)
+                | Map::LpmTrie(map)
+                | Map::PerCpuArray(map)
+                | Map::RingBuf(map),
+            ) => Ok(map.fd().as_fd().try_clone_to_owned()?),
+            _ => Err(anyhow!("no map {name}")),
+        };
+        let descriptors = PINNED.iter().map(descriptor).collect::<Result<_>>()?;
+        let programs = Self { ebpf, maps: descriptors };
+        let (maps, events) = (Maps::open(&programs)?, Events::open(&programs)?);
         Ok((programs, maps, events, log))
     }
 
-    pub fn get(&mut self, name: &str) -> Result<&mut SchedClassifier> {
-        Ok(self.ebpf.program_mut(name).with_context(|| format!("no program {name}"))?.try_into()?)
+    pub fn get(&self, name: &str) -> Result<&SchedClassifier> {
+        Ok(self.ebpf.program(name).with_context(|| format!("no program {name}"))?.try_into()?)
     }
 
-    /// The way back comes first, so that no packet sets out before it exists.
-    pub(super) fn attach(&mut self, interface: &str, far_end: &str) -> Result<()> {
-        for (name, device, hook) in [
-            (RETURN, far_end, TcAttachType::Ingress),
-            (EGRESS, interface, TcAttachType::Egress),
-            (INGRESS, interface, TcAttachType::Ingress),
-        ] {
-            // First in line, since a program before ours could end the chain. Ours never do.
-            let link = self.get(name)?.attach_with_options(
-                device,
-                hook,
-                TcAttachOptions::TcxOrder(LinkOrder::first()),
-            );
-            let link = link.with_context(|| {
-                format!("cannot attach to {device} (tcx needs Linux 6.6 or later)")
-            })?;
-            self.steering.extend((name != RETURN).then_some((name, link)));
-        }
-        Ok(())
+    /// A hook's program, and its id.
+    pub(super) fn of(&self, hook: Hook) -> Result<(BorrowedFd<'_>, u32)> {
+        let program = self.get(hook.program())?;
+        Ok((program.fd()?.as_fd(), program.info()?.id()))
     }
 
-    /// Detaches from the interface. Packets that are still queued find their way back.
-    pub(super) fn stop_steering(&mut self) -> Result<()> {
-        for (name, link) in std::mem::take(&mut self.steering) {
-            self.get(name)?.detach(link)?;
-        }
-        Ok(())
+    pub(super) fn map(&self, name: &str) -> Result<MapData> {
+        let index = PINNED.iter().position(|known| *known == name);
+        Ok(MapData::from_fd(
+            self.maps[index.with_context(|| format!("no map {name}"))?].try_clone()?,
+        )?)
+    }
+
+    pub(super) fn typed<T: TryFrom<Map, Error = MapError>>(&self, name: &str) -> Result<T> {
+        Map::from_map_data(self.map(name)?)?.try_into().with_context(|| format!("map {name}"))
+    }
+
+    pub(super) fn pin(&self, pins: &Pins) -> Result<()> {
+        PINNED
+            .iter()
+            .zip(&self.maps)
+            .try_for_each(|(name, map)| pins::keep(map.as_fd(), &pins.map(name)))
     }
 }
 
@@ -92,7 +125,7 @@ fn refusal(name: &str, error: ProgramError) -> anyhow::Error {
     let lines: Vec<_> = log.lines().collect();
     let tail = lines[lines.len().saturating_sub(VERIFIER_LINES)..].join("\n");
     anyhow!(
-        "the kernel refused the program {name}, which needs Linux 6.6 or later: {io_error}\n{tail}"
+        "the kernel refused the program {name}, which needs Linux 6.1 or later: {io_error}\n{tail}"
     )
 }
 

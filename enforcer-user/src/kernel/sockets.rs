@@ -1,17 +1,15 @@
-//! Asks the kernel about a connection whose handshake we missed.
+//! Asks the kernel about this network namespace's TCP sockets.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context, Result};
 use enforcer_ebpf::window::{Path, Scale};
 use netlink_packet_sock_diag::inet::nlas::Nla;
 use netlink_packet_sock_diag::inet::{ExtensionFlags, InetRequest, SocketId, StateFlags};
 use netlink_packet_sock_diag::{AF_INET, AF_INET6, IPPROTO_TCP, SockDiagMessage};
-use netlink_sys::Socket;
-use netlink_sys::protocols::NETLINK_SOCK_DIAG;
-use rtnetlink::packet_core::{NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
+use rtnetlink::packet_core::NLM_F_DUMP;
 
-use super::netlink::IfIndex;
+use super::netlink::{IfIndex, Netlink};
 use crate::model::Endpoints;
 
 // From linux/tcp.h and linux/inet_diag.h.
@@ -19,8 +17,29 @@ const TCPI_WSCALE: usize = 6;
 const TCPI_MIN_RTT: usize = 148;
 const NO_COOKIE: [u8; 8] = [0xff; 8];
 
-/// None if the socket is not in this network namespace. The kernel answers within the call.
-pub fn path(interface: IfIndex, endpoints: &Endpoints) -> Result<Option<Path>> {
+/// Those in any of `states`.
+pub fn all(diag: &Netlink, states: StateFlags) -> Result<Vec<Endpoints>> {
+    let mut all = Vec::new();
+    for (family, socket_id) in [(AF_INET, SocketId::new_v4()), (AF_INET6, SocketId::new_v6())] {
+        let (extensions, states) = (ExtensionFlags::empty(), states.clone());
+        let request = InetRequest { family, protocol: IPPROTO_TCP, extensions, states, socket_id };
+        let replies = diag.ask(SockDiagMessage::InetRequest(request), NLM_F_DUMP);
+        for reply in
+            replies.context("cannot list the sockets (the kernel needs CONFIG_INET_DIAG)")?
+        {
+            let SockDiagMessage::InetResponse(found) = reply else { continue };
+            let (id, at) = (found.header.socket_id, |ip: IpAddr, port| {
+                SocketAddr::new(ip.to_canonical(), port)
+            });
+            let peer = at(id.destination_address, id.destination_port);
+            all.push(Endpoints { peer, local: at(id.source_address, id.source_port) });
+        }
+    }
+    Ok(all)
+}
+
+/// What a connection's handshake would have told. None if its socket is not here.
+pub fn path(diag: &Netlink, interface: IfIndex, endpoints: &Endpoints) -> Option<Path> {
     let Endpoints { peer, local } = endpoints;
     let request = InetRequest {
         family: if matches!(peer.ip(), IpAddr::V4(_)) { AF_INET } else { AF_INET6 },
@@ -36,21 +55,11 @@ pub fn path(interface: IfIndex, endpoints: &Endpoints) -> Result<Option<Path>> {
             cookie: NO_COOKIE,
         },
     };
-    let mut message = NetlinkMessage::from(SockDiagMessage::InetRequest(request));
-    message.header.flags = NLM_F_REQUEST;
-    message.finalize();
-    let mut bytes = vec![0; message.buffer_len()];
-    message.serialize(&mut bytes);
-
-    let socket = Socket::new(NETLINK_SOCK_DIAG).context("cannot ask about sockets")?;
-    socket.send(&bytes, 0)?;
-    let reply = NetlinkMessage::deserialize(&socket.recv_from_full()?.0)?;
-    let NetlinkPayload::InnerMessage(SockDiagMessage::InetResponse(found)) = reply.payload else {
-        return Ok(None);
-    };
+    let reply = diag.ask(SockDiagMessage::InetRequest(request), 0).ok()?.pop()?;
+    let SockDiagMessage::InetResponse(found) = reply else { return None };
     // For a connection that is gone, the kernel offers its listener.
     if found.header.socket_id.destination_port != peer.port() {
-        return Ok(None);
+        return None;
     }
     let path = |nla: &Nla| {
         let Nla::TcpInfo(info) = nla else { return None };
@@ -66,5 +75,5 @@ pub fn path(interface: IfIndex, endpoints: &Endpoints) -> Result<Option<Path>> {
         path.sample(u64::from(micros) * 1000);
         Some(path)
     };
-    Ok(found.nlas.iter().find_map(path))
+    found.nlas.iter().find_map(path)
 }

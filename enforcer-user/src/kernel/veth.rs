@@ -10,7 +10,7 @@ use rtnetlink::packet_route::link::{AfSpecInet6, AfSpecUnspec, In6AddrGenMode, L
 use rtnetlink::{LinkUnspec, LinkVeth};
 
 use super::interface::Interface;
-use super::netlink::{IfIndex, Netlink};
+use super::netlink::{IfIndex, Netlink, is_errno};
 
 const SHAPER: &str = "kfe-in";
 const FAR_END: &str = "kfe-back";
@@ -18,59 +18,70 @@ const FAR_END: &str = "kfe-back";
 const MTU: u32 = 65_535;
 
 pub struct Pair {
-    pub shaper: IfIndex,
-    pub far_end: String,
+    pub shaper: Interface,
+    pub far_end: Interface,
 }
 
 /// The index is in hexadecimal to fit in 15 characters.
-fn name(prefix: &str, interface: &Interface) -> String {
-    format!("{prefix}{:x}", interface.index.0)
+fn name(prefix: &str, interface: IfIndex) -> String {
+    format!("{prefix}{:x}", interface.0)
 }
 
 pub fn is_ours(device: &Interface) -> bool {
     device.name.starts_with(SHAPER) || device.name.starts_with(FAR_END)
 }
 
-pub fn belongs_to(device: &Interface, interface: &Interface) -> bool {
-    device.name == name(SHAPER, interface)
+/// The interface that `device` shapes for, which may be gone.
+pub fn owner(device: &Interface) -> Option<IfIndex> {
+    u32::from_str_radix(device.name.strip_prefix(SHAPER)?, 16).ok().map(IfIndex)
 }
 
-/// Whether `device` is a pair's shaping end whose interface is gone.
-pub fn is_orphan(device: &Interface, all: &[Interface]) -> bool {
-    let index =
-        device.name.strip_prefix(SHAPER).and_then(|index| u32::from_str_radix(index, 16).ok());
-    index.is_some_and(|index| all.iter().all(|interface| interface.index.0 != index))
+pub fn find(netlink: &Netlink, interface: IfIndex) -> Option<Pair> {
+    let end = |prefix| Interface::named(netlink, &name(prefix, interface));
+    Some(Pair { shaper: end(SHAPER)?, far_end: end(FAR_END)? })
 }
 
-pub async fn create(netlink: &Netlink, interface: &Interface) -> Result<Pair> {
+/// Creates the pair, or brings it up. Also tells whether either was needed.
+pub fn ensure(netlink: &Netlink, interface: IfIndex) -> Result<(Pair, bool)> {
     let (shaper, far_end) = (name(SHAPER, interface), name(FAR_END, interface));
-    let pair = LinkVeth::new(&shaper, &far_end).build();
-    netlink
-        .change(NewLink(pair), NLM_F_CREATE | NLM_F_EXCL)
-        .await
-        .context("cannot create a veth pair (the kernel needs CONFIG_VETH)")?;
+    let is_ready = |end: &Interface| end.is_up && end.mtu == MTU;
+    match find(netlink, interface) {
+        Some(pair) if is_ready(&pair.shaper) && is_ready(&pair.far_end) => {
+            return Ok((pair, false));
+        }
+        Some(_) => {}
+        None => {
+            remove(netlink, interface)?;
+            netlink
+                .change(
+                    NewLink(LinkVeth::new(&shaper, &far_end).build()),
+                    NLM_F_CREATE | NLM_F_EXCL,
+                )
+                .context("cannot create a veth pair (the kernel needs CONFIG_VETH)")?;
+        }
+    }
     for end in [&shaper, &far_end] {
         let link = || LinkUnspec::new_with_name(end);
         let no_address = AfSpecUnspec::Inet6(vec![AfSpecInet6::AddrGenMode(In6AddrGenMode::None)]);
         let quiet = link().append_extra_attribute(LinkAttribute::AfSpecUnspec(vec![no_address]));
         // This fails where IPv6 is off, and then there is no link-local address to avoid.
-        let _ = netlink.change(SetLink(quiet.build()), 0).await;
+        let _ = netlink.change(SetLink(quiet.build()), 0);
         let up = link().mtu(MTU).arp(false).up().build();
-        netlink.change(SetLink(up), 0).await.with_context(|| format!("cannot bring {end} up"))?;
+        netlink.change(SetLink(up), 0).with_context(|| format!("cannot bring {end} up"))?;
     }
-    Ok(Pair { shaper: Interface::find(netlink, &shaper).await?.index, far_end })
+    Ok((find(netlink, interface).context("the veth pair was removed as it was made")?, true))
 }
 
-/// True if there was one.
-pub async fn remove(netlink: &Netlink, interface: &Interface) -> Result<bool> {
-    remove_by_name(netlink, &name(SHAPER, interface)).await
-}
-
-pub async fn remove_by_name(netlink: &Netlink, shaper: &str) -> Result<bool> {
-    match netlink.change(DelLink(LinkUnspec::new_with_name(shaper).build()), 0).await {
-        Err(error) if error.raw_os_error() == Some(rustix::io::Errno::NODEV.raw_os_error()) => {
-            Ok(false)
+/// True if there was one. Either end takes the other with it, even if that has been renamed.
+pub fn remove(netlink: &Netlink, interface: IfIndex) -> Result<bool> {
+    let mut was_there = false;
+    for end in [name(SHAPER, interface), name(FAR_END, interface)] {
+        match netlink.change(DelLink(LinkUnspec::new_with_name(&end).build()), 0) {
+            Err(error) if is_errno(&error, libc::ENODEV) => {}
+            result => {
+                was_there = result.map(|()| true).with_context(|| format!("cannot remove {end}"))?
+            }
         }
-        result => result.map(|()| true).with_context(|| format!("cannot remove {shaper}")),
     }
+    Ok(was_there)
 }

@@ -9,7 +9,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, Direction, NameKey, PerDirection};
+use super::{Bytes, ClassKey, Direction, NameKey, PerDirection};
 
 /// A name from the wire. It is untrusted, so it prints with anything unusual escaped.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -68,7 +68,7 @@ pub struct Subject {
     pub partition: Option<u32>,
 }
 
-/// Never reused while the programs are loaded.
+/// Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ConnectionId(pub u64);
 
@@ -145,6 +145,14 @@ pub enum Observation {
     Members(Vec<Member>),
     /// Incoming traffic is close to filling the link.
     Surge,
+}
+
+/// What an earlier daemon has left in the kernel.
+#[derive(Debug, Default)]
+pub struct Inheritance {
+    pub observations: Vec<Observation>,
+    /// Where it had put connections.
+    pub classes: Vec<(ConnectionId, ClassKey)>,
 }
 
 /// Who said what a topic id is called, the least trusted first.

@@ -1,5 +1,6 @@
 //! The types that all other modules speak in.
 
+mod checkup;
 mod facts;
 mod link;
 mod listing;
@@ -9,6 +10,7 @@ mod rule;
 mod snapshot;
 mod units;
 
+pub use checkup::*;
 pub use facts::*;
 pub use link::*;
 pub use listing::*;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+pub use enforcer_ebpf::stored::ClassKey;
 use ipnet::IpNet;
 
 use super::{Bytes, ClassId, Colours, ConnectionId, Direction, Endpoints, PerDirection, Rate};
@@ -13,9 +14,11 @@ pub struct Allowance {
     pub burst: Bytes,
 }
 
-/// All that is installed at the start.
+/// All that should be installed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Plan {
+    /// By [`ClassId`].
+    pub keys: Vec<ClassKey>,
     pub shapes: PerDirection<Shape>,
     /// The class of the host's own traffic, by the longest match on its peer.
     pub destinations: Vec<(IpNet, ClassId)>,
@@ -52,6 +55,12 @@ pub struct ClassShape {
     pub queue: Option<Queue>,
 }
 
+impl ClassShape {
+    pub fn tune(&mut self, tuning: Tuning) {
+        self.queue.iter_mut().for_each(|queue| queue.tuning = tuning);
+    }
+}
+
 /// A borrowing leaf.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Queue {
@@ -59,8 +68,16 @@ pub struct Queue {
     pub size: Bytes,
     /// The part of the reservation that is its own.
     pub assured: Allowance,
-    /// Its turn at the spare bandwidth.
+    /// Its turn at the spare bandwidth when all are busy.
     pub quantum: Bytes,
+    pub tuning: Tuning,
+}
+
+/// What follows demand. It lapses if the daemon dies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tuning {
+    pub quantum: Bytes,
+    pub ceiling: Option<Allowance>,
 }
 
 /// How the kernel eases a class's clients into what it gets. It lapses if the daemon dies.
@@ -105,9 +122,13 @@ pub enum Change {
     Survey(ConnectionId, Endpoints),
     /// Adds a copy, which has the next id.
     Add(Box<PerDirection<ClassShape>>),
-    Link(Direction, Allowance),
+    /// A copy has a new name, or none.
+    Rename(ClassId, ClassKey),
+    /// A limit in frames, for the framing that is measured.
     Ceiling(Direction, ClassId, Allowance),
-    Quantum(Direction, ClassId, Bytes),
+    Tune(Direction, ClassId, Tuning),
+    /// How much later than others a light connection may be reported.
+    Leisure(Duration),
     Press(Direction, ClassId, Pressure),
 }
 

@@ -9,6 +9,7 @@ use enforcer_ebpf::maps::{
     CONTROL_CLASS, CONTROLLER_CLASS, CREDIT_CLASS, HOST_CLASS, REPLICATION_CLASS,
 };
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
 use super::{Bytes, Capacity, Condition, Direction, Endpoints, NameKey, PerDirection, Rate, Rule};
 
@@ -140,7 +141,7 @@ pub enum Role {
     Controller,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Listener {
     pub port: u16,
     pub role: Role,
@@ -155,9 +156,21 @@ pub struct ClusterAccess {
     pub properties: Option<PathBuf>,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    #[default]
+    Enforce,
+    /// Count and colour, but touch no qdisc and no packet.
+    Observe,
+}
+
 #[derive(Debug)]
 pub struct Policy {
     pub interface: String,
+    pub mode: Mode,
+    /// Whose members may ask the daemon, by name or number.
+    pub socket_group: Option<String>,
     pub capacity: PerDirection<Capacity>,
     pub dscp: bool,
     pub listeners: Vec<Listener>,
@@ -205,12 +218,16 @@ impl Policy {
         if self.role(local).is_some() { local } else { peer }
     }
 
+    pub fn listener(&self, port: u16) -> Option<Listener> {
+        self.listeners.iter().copied().find(|listener| listener.port == port)
+    }
+
     pub fn role(&self, port: u16) -> Option<Role> {
-        self.listeners.iter().find(|listener| listener.port == port).map(|listener| listener.role)
+        self.listener(port).map(|listener| listener.role)
     }
 
     pub fn is_tls(&self, port: u16) -> bool {
-        self.listeners.iter().any(|listener| listener.port == port && listener.tls)
+        self.listener(port).is_some_and(|listener| listener.tls)
     }
 
     fn conditions(&self) -> impl Iterator<Item = &Condition> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, PerDirection, Rate};
+use super::{Bytes, Mode, PerDirection, Rate};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Colours {
@@ -61,13 +61,31 @@ pub struct ShareForecast {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot {
     pub interface: String,
+    #[serde(default)]
+    pub mode: Mode,
     pub link: PerDirection<LinkSummary>,
     /// A parent's figures are the sums of its children's, or of its copies', which follow it.
     pub classes: Vec<ClassStatus>,
     /// Topic ids in use whose names are not known, and which no `topic` rule can therefore match.
     pub unnamed_topics: usize,
+    #[serde(flatten)]
+    pub health: Health,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Health {
     /// Counts of what did not go as it should, since the start.
     pub troubles: BTreeMap<String, u64>,
+    /// What is not as it should be now, and could not be repaired.
+    #[serde(default)]
+    pub faults: Vec<String>,
+}
+
+/// The answer of `reload`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reloaded {
+    pub classes: usize,
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! The text of `status`.
 
 use super::table::{contract, heading, table};
-use crate::model::{ClassStatus, Direction, Snapshot};
+use crate::model::{ClassStatus, Direction, Mode, Snapshot};
 
 const HEADINGS: [&str; 12] = [
     "CLASS",
@@ -47,11 +47,15 @@ pub fn status(snapshot: &Snapshot) -> String {
             snapshot.unnamed_topics
         ));
     }
-    let troubles = snapshot.troubles.iter().filter(|(_, count)| **count > 0);
+    let troubles = snapshot.health.troubles.iter().filter(|(_, count)| **count > 0);
     let troubles: Vec<_> =
         troubles.map(|(name, count)| format!("{} {count}", name.replace('_', " "))).collect();
     if !troubles.is_empty() {
         sections.push(format!("since the start: {}\n", troubles.join(", ")));
     }
+    if snapshot.mode == Mode::Observe {
+        sections.push("mode: observe, so nothing is enforced\n".into());
+    }
+    sections.extend(snapshot.health.faults.iter().map(|fault| format!("fault: {fault}\n")));
     sections.join("\n")
 }

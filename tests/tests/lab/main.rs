@@ -4,14 +4,20 @@
 
 mod cheating;
 mod cluster;
+mod doctor;
+mod faults;
 mod identity;
 mod kafka;
 mod lifecycle;
+mod neighbours;
 mod parser;
+mod reload;
+mod restart;
 mod rewriting;
 mod shaping;
 mod sharing;
 mod slow;
+mod socket;
 
 #[track_caller]
 fn assert_near(what: &str, measured: f64, expected: f64, tolerance: f64) {

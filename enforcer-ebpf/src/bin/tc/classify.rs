@@ -51,7 +51,7 @@ pub fn leaf<const INCOMING: bool>(packet: &Packet) -> u32 {
         // No fault of the detour may cost a broker its lease.
         return UNTOUCHED;
     }
-    maps::contract(slot).map_or(UNTOUCHED, |contract| contract.borrowing_leaf)
+    maps::contract(slot).map_or(UNTOUCHED, |contract| packet.queue(contract))
 }
 
 /// Not inlined, which keeps the headers off the stack that the parser needs.

@@ -4,13 +4,14 @@ use core::ffi::c_void;
 
 use aya_ebpf::bindings::{__sk_buff, BPF_NOEXIST};
 use aya_ebpf::helpers::{bpf_loop, bpf_skb_load_bytes};
-use enforcer_ebpf::flow::Tally;
+use enforcer_ebpf::flow::{Tally, Urgency};
 use enforcer_ebpf::kafka::Host;
 use enforcer_ebpf::maps::{Amount, Name, NameHash, Settings, Sighting, SightingEvent, Trouble};
-use enforcer_ebpf::meter::{Bucket, Nanos, Pace};
+use enforcer_ebpf::meter::{Bucket, Contract, Nanos, Pace, Slot};
 use enforcer_ebpf::packet::{Bytes, Segment};
+use enforcer_ebpf::pressure::Pressure;
 
-use crate::maps::{self, NAMES, SETTINGS, TALLIES, value};
+use crate::maps::{self, NAMES, PRESSURES, SETTINGS, TALLIES, value};
 
 /// Searching costs about a nanosecond a byte. One connection may search a few large frames at once
 /// and then slowly, and all together about a tenth of a core's worth.
@@ -35,6 +36,18 @@ impl Packet {
     pub fn context(&self) -> &__sk_buff {
         // SAFETY: `new` requires it.
         unsafe { &*self.skb }
+    }
+
+    /// None once the daemon has stopped renewing its lease.
+    #[inline(always)]
+    pub fn pressure(&self, slot: Slot) -> Option<&'static Pressure> {
+        if self.now < self.settings.lease { PRESSURES.get(slot) } else { None }
+    }
+
+    /// Where a class's packets queue.
+    #[inline(always)]
+    pub fn queue(&self, contract: &Contract) -> u32 {
+        if self.now < self.settings.lease { contract.borrowing_leaf } else { contract.standby_leaf }
     }
 
     /// The bytes around a segment's payload on the wire, where an aggregate repeats them.
@@ -83,12 +96,13 @@ impl Host for Packet {
 
     #[inline(always)]
     fn sighted(&self, sighting: &Sighting, amount: &Amount) {
-        let send =
-            |amount: &Amount| maps::send(&SightingEvent { sighting: *sighting, amount: *amount });
+        let send = |amount: &Amount, urgency| {
+            maps::send(&SightingEvent { sighting: *sighting, amount: *amount }, urgency)
+        };
         match value(TALLIES.get_ptr_mut(sighting)) {
-            Some(tally) => tally.add(amount, self.now, send),
+            Some(tally) => tally.add(amount, self.now, self.settings.leisure, send),
             // The daemon removes the tallies that it has heard of, so no other may exist.
-            None if send(amount) => {
+            None if send(amount, Urgency::News) => {
                 let _ = TALLIES.insert(
                     sighting,
                     &Tally::after(amount, self.now),

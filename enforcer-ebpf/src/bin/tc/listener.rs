@@ -56,10 +56,14 @@ pub fn leaf<const INCOMING: bool>(packet: &Packet, segment: &Segment, mut port: 
     let Some(flow) = flow.filter(|_| !segment.has(Segment::SYN)) else { return UNTOUCHED };
     flow.track(segment, INCOMING);
     // Before parsing, so that the daemon knows a connection by the time it hears of its topics.
-    report::<INCOMING>(segment, flow, now);
+    if flow.is_report_due(now, packet.settings.leisure) {
+        report::<INCOMING>(segment, flow, now);
+    }
     if segment.len != 0 {
         (if INCOMING { ke_parse_in } else { ke_parse_out })(skb, segment, flow, now);
-        report::<INCOMING>(segment, flow, now);
+        if flow.is_report_due(now, packet.settings.leisure) {
+            report::<INCOMING>(segment, flow, now);
+        }
     }
     (if INCOMING { ke_shape_in } else { ke_shape_out })(skb, segment, flow, now)
 }
@@ -133,7 +137,7 @@ fn new_flow(packet: &Packet, segment: &Segment, key: &FlowKey, port: Port) {
         return;
     };
     if created {
-        flow.conversation.flow = state.flows_seen.add(1) + 1;
+        flow.conversation.flow = packet.settings.seed.wrapping_add(state.flows_seen.add(1));
         flow.is_replication = (port == Port::REPLICATION).into();
         flow.conversation.open(port != Port::PLAINTEXT, handshake.as_deref());
         flow.path = handshake.map(|handshake| handshake.path).unwrap_or_default();

@@ -20,6 +20,7 @@ use aya_ebpf::helpers::{bpf_ktime_get_ns, bpf_redirect};
 use aya_ebpf::macros::classifier;
 use aya_ebpf::programs::TcContext;
 use aya_log_ebpf::warn;
+use enforcer_ebpf::flow::Urgency;
 use enforcer_ebpf::maps::{SurgeEvent, Trouble};
 
 use crate::host::Packet;
@@ -38,7 +39,7 @@ fn ke_ingress(context: TcContext) -> i32 {
     // SAFETY: the kernel passes a valid context, and the verifier checks each access and call.
     unsafe {
         if (*skb).tc_index == SHAPED {
-            (*skb).tc_index = 0;
+            ((*skb).tc_index, (*skb).priority) = (0, 0);
             // Only packets for this host left, but a bridge or bond may judge their address anew.
             let _ = context.change_type(PACKET_HOST);
             return NEXT;
@@ -61,7 +62,7 @@ fn detour(packet: &Packet, leaf: u32) -> i32 {
     // SAFETY: a packet holds a valid context, and the verifier checks each access and call.
     unsafe {
         if state.surge.count(&settings.surge, now, (*skb).len) {
-            maps::send::<SurgeEvent>(&now);
+            maps::send::<SurgeEvent>(&now, Urgency::News);
         }
         if state.watchdog.probe_due(now) {
             let (index, priority) = ((*skb).tc_index, (*skb).priority);
@@ -107,7 +108,7 @@ fn ke_egress(context: TcContext) -> i32 {
     unsafe {
         if let Some(packet) = Packet::new(skb, bpf_ktime_get_ns()) {
             let leaf = classify::leaf::<false>(&packet);
-            if leaf != classify::UNTOUCHED {
+            if leaf != classify::UNTOUCHED && packet.settings.is_steering != 0 {
                 (*skb).priority = leaf;
             }
         }

@@ -3,15 +3,16 @@
 //! Map values are shared with other CPUs. What they contend for is `Shared`, or guarded by a
 //! stream's `busy` word; a race on anything else costs one packet its best lane or repeats an event.
 
-use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
+use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::btf_maps::{Array, HashMap, LpmTrie, LruHashMap, PerCpuArray, RingBuf};
 use aya_ebpf::macros::btf_map;
 use enforcer_ebpf::arch::Shared;
-use enforcer_ebpf::flow::{Flow, Handshake, Tally};
+use enforcer_ebpf::flow::{Flow, Handshake, Tally, Urgency};
 use enforcer_ebpf::maps::*;
 use enforcer_ebpf::meter::{Bucket, Contract, Meter, Nanos, SECOND, Slot, Tree};
 use enforcer_ebpf::packet::Address;
-use enforcer_ebpf::pressure::{Pressure, Pulse, Surge};
+use enforcer_ebpf::pressure::{Pressure, Surge};
+use enforcer_ebpf::stored::ClassKey;
 use enforcer_ebpf::watchdog::Watchdog;
 use enforcer_ebpf::window::Path;
 
@@ -34,9 +35,15 @@ pub static ASSIGNED: HashMap<FlowId, ClassIndex, MAX_FLOWS, ON_DEMAND> = HashMap
 #[btf_map]
 pub static PATHS: HashMap<FlowId, Path, MAX_FLOWS, ON_DEMAND> = HashMap::new();
 #[btf_map]
-static PULSE: Array<Pulse, 1> = Array::new();
+pub static PRESSURES: Array<Pressure, SLOTS> = Array::new();
+
+// Written by one daemon for the next.
 #[btf_map]
-static PRESSURES: Array<Pressure, SLOTS> = Array::new();
+static SEATS: Array<ClassKey, MAX_SEATS> = Array::new();
+#[btf_map]
+static USERS: LruHashMap<NameHash, Name, MAX_USERS> = LruHashMap::new();
+#[btf_map]
+static TOPICS: HashMap<[u8; 16], Name, MAX_TOPICS, ON_DEMAND> = HashMap::new();
 
 // Read by the daemon.
 #[btf_map]
@@ -50,7 +57,7 @@ static TROUBLES: PerCpuArray<u64, { Trouble::ALL.len() }> = PerCpuArray::new();
 #[btf_map]
 static EVENTS: RingBuf<u64, EVENT_RING_BYTES> = RingBuf::new();
 
-// The kernel's own. The daemon only deletes from FLOWS.
+// The kernel's own. The daemon deletes from FLOWS, and fills it in an upgrade.
 #[btf_map]
 pub static FLOWS: HashMap<FlowKey, Flow, MAX_FLOWS, ON_DEMAND> = HashMap::new();
 #[btf_map]
@@ -100,23 +107,13 @@ pub fn count(trouble: Trouble) {
 
 /// False if the ring is full.
 #[inline(always)]
-pub fn send<T>(event: &T) -> bool {
-    let sent = EVENTS.output_untyped::<T>(event, 0).is_ok();
+pub fn send<T>(event: &T, urgency: Urgency) -> bool {
+    let wakeup = if urgency == Urgency::News { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+    let sent = EVENTS.output_untyped::<T>(event, wakeup.into()).is_ok();
     if !sent {
         count(Trouble::EventsFull);
     }
     sent
-}
-
-#[inline(always)]
-pub fn tick() -> u32 {
-    PULSE.get(0).map_or(0, |pulse| pulse.tick as u32)
-}
-
-/// None once the daemon has stopped renewing it.
-#[inline(always)]
-pub fn pressure(slot: Slot, now: Nanos) -> Option<&'static Pressure> {
-    PULSE.get(0).filter(|pulse| now < pulse.until).and_then(|_| PRESSURES.get(slot))
 }
 
 #[inline(always)]

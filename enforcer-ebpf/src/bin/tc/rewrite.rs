@@ -3,7 +3,7 @@
 use aya_ebpf::programs::TcContext;
 use enforcer_ebpf::edit::Edits;
 use enforcer_ebpf::meter::Colour;
-use enforcer_ebpf::packet::{Bytes, ETHERNET_HEADER, ETHERTYPE_IPV4, Segment};
+use enforcer_ebpf::packet::{Bytes, ETHERNET_HEADER, ETHERTYPE_IPV4, ETHERTYPE_IPV6, Segment};
 
 use crate::host::Packet;
 
@@ -61,8 +61,12 @@ impl Packet {
     #[inline(always)]
     pub fn set_dscp(&self, colour: Colour) {
         let (context, mut old) = (TcContext::new(self.skb), [0u8; 2]);
-        let is_v4 = u16::from_be(self.context().protocol as u16) == ETHERTYPE_IPV4;
-        if !self.load(ETHERNET_HEADER, &mut old) || context.pull_data(IPV4_CHECKSUM + 2).is_err() {
+        let ethertype = u16::from_be(self.context().protocol as u16);
+        let is_v4 = ethertype == ETHERTYPE_IPV4;
+        if !(is_v4 || ethertype == ETHERTYPE_IPV6)
+            || !self.load(ETHERNET_HEADER, &mut old)
+            || context.pull_data(IPV4_CHECKSUM + 2).is_err()
+        {
             return;
         }
         let shift = if is_v4 { 2 } else { 6 };

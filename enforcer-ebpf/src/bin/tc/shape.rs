@@ -1,6 +1,7 @@
 //! Holds a connection to its class: its window, its credit, its two fields and its leaf.
 
-use enforcer_ebpf::flow::Flow;
+use bytemuck::Zeroable;
+use enforcer_ebpf::flow::{Flow, Half};
 use enforcer_ebpf::kafka::SpotKind;
 use enforcer_ebpf::lane::SMALL_FRAME;
 use enforcer_ebpf::maps::{CONTROL_CLASS, CREDIT_CLASS, REPLICATION_CLASS, slot};
@@ -27,6 +28,9 @@ pub fn shape<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mu
         };
         flow.class = assigned.map_or(default, |class| *class);
     }
+    if packet.settings.is_enforcing == 0 {
+        return observe::<INCOMING>(packet, segment, flow);
+    }
     if segment.has(Segment::ACK) {
         acknowledge::<INCOMING>(packet, segment, flow);
     }
@@ -45,6 +49,21 @@ pub fn shape<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mu
     steer::<INCOMING>(packet, segment, flow)
 }
 
+/// Only colours and counts.
+#[inline(always)]
+fn observe<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut Flow) -> u32 {
+    // An offer must not wait for enforcement to begin, nor an old edit for a sequence that wraps.
+    flow.conversation.take_spot(INCOMING);
+    *flow.half(INCOMING) = Half::zeroed();
+    if segment.len == 0 {
+        return UNTOUCHED;
+    }
+    let is_small_talk = flow.conversation.is_small_talk(segment, INCOMING);
+    let slot = slot(if is_small_talk { CONTROL_CLASS } else { flow.class }, INCOMING);
+    meter::mark(&mut Classes, slot, packet.now, segment.len, packet.headers(segment));
+    packet.settings.unqueued
+}
+
 /// Notes what the segment says of the other direction, and lowers the window that it offers there.
 #[inline(always)]
 fn acknowledge<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut Flow) {
@@ -55,7 +74,7 @@ fn acknowledge<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &
     let sent = other.sequence.highest();
     let credit_left = other.turn.credit_left(segment.ack);
     let class = if other.turn.is_on_credit() { CREDIT_CLASS } else { flow.class };
-    let pressure = maps::pressure(slot(class, !INCOMING), packet.now);
+    let pressure = packet.pressure(slot(class, !INCOMING));
     let pressure = pressure.filter(|pressure| pressure.connection_rate != 0);
 
     let scale = if INCOMING { flow.path.client_scale } else { flow.path.broker_scale };
@@ -87,7 +106,7 @@ fn acknowledge<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &
 fn account<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut Flow) {
     let (slot, now) = (slot(flow.class, INCOMING), packet.now);
     flow.half(!INCOMING).turn.end();
-    let (Some(meter), tick) = (maps::meter(slot), maps::tick()) else { return };
+    let (Some(meter), tick) = (maps::meter(slot), packet.settings.tick) else { return };
     if INCOMING && let Some(time) = flow.timer.receive(segment.end(), now) {
         meter.delay.note_least(tick, flow.path.sample(time));
     }
@@ -95,7 +114,7 @@ fn account<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut 
     let busiest = flow.path.broker_scale.shift().map(|_| &mut meter.busiest);
     flow.half(INCOMING).turn.count(segment.len, now, tick, busiest);
 
-    let pressure = maps::pressure(slot, now).filter(|pressure| pressure.oversize != 0);
+    let pressure = packet.pressure(slot).filter(|pressure| pressure.oversize != 0);
     if INCOMING {
         flow.conversation.is_throttled = pressure.is_some_and(|one| one.limit.is_set()).into();
     }
@@ -112,7 +131,7 @@ fn account<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut 
 
 #[inline(always)]
 fn is_needless(packet: &Packet, segment: &Segment, flow: &mut Flow) -> bool {
-    let pressure = maps::pressure(slot(flow.class, true), packet.now);
+    let pressure = packet.pressure(slot(flow.class, true));
     let wait = pressure.map_or(0, |pressure| pressure.queue_wait);
     wait != 0
         && flow.incoming.lane.queued_in() != 0
@@ -127,7 +146,7 @@ fn edit<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut Flo
     let (spot, now) = (flow.conversation.take_spot(INCOMING), packet.now);
     if spot.kind != SpotKind::NONE {
         let slot = slot(flow.class, spot.kind == SpotKind::PRODUCE_THROTTLE);
-        let pressure = maps::pressure(slot, now);
+        let pressure = packet.pressure(slot);
         if INCOMING {
             let by_limit = maps::contract(slot).map_or(u32::MAX, |contract| contract.fetch_bytes);
             let by_share = pressure.map(|one| one.fetch_bytes).filter(|bytes| *bytes != 0);
@@ -138,6 +157,9 @@ fn edit<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut Flo
             let debt = pressure.debt.max(pressure.limit.time_for(untold));
             flow.outgoing.edits.stamp(spot, fresh, now, debt, pressure.throttle);
         }
+    }
+    if flow.half(INCOMING).edits.is_in_transit() {
+        flow.half(INCOMING).edits.expire(segment.seq);
     }
     if flow.half(INCOMING).edits.is_in_transit() {
         packet.apply(segment, &flow.half(INCOMING).edits);
@@ -170,7 +192,7 @@ fn steer<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut Fl
                 is_small && !on_credit && meter::take_lane(&mut Classes, own, now, wire_bytes);
             if may { contract.green_leaf } else { 0 }
         };
-        let steered = half.lane.steer(contract.borrowing_leaf, segment.end(), now, green);
+        let steered = half.lane.steer(packet.queue(contract), segment.end(), now, green);
         (counted_in, leaf) = if on_credit { (credit, UNTOUCHED) } else { (own, steered) };
     }
     let mut colour = meter::mark(&mut Classes, counted_in, now, segment.len, headers);
@@ -187,7 +209,7 @@ fn steer<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut Fl
         packet.set_dscp(if is_control { Colour::Green } else { colour });
     }
     if leaf == UNTOUCHED {
-        leaf = maps::contract(counted_in).map_or(UNTOUCHED, |contract| contract.borrowing_leaf);
+        leaf = maps::contract(counted_in).map_or(UNTOUCHED, |contract| packet.queue(contract));
     }
     leaf
 }

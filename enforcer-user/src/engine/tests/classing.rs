@@ -10,14 +10,14 @@ fn subject(text: &str) -> Subject {
 }
 
 /// An engine on virtual time, and the classes that it has told the kernel.
-struct Bench {
-    engine: Engine,
-    now: Instant,
+pub(super) struct Bench {
+    pub(super) engine: Engine,
+    pub(super) now: Instant,
     classes: HashMap<u64, ClassId>,
 }
 
 impl Bench {
-    fn new(classes: &str) -> Self {
+    pub(super) fn new(classes: &str) -> Self {
         Self {
             engine: Engine::new(Arc::new(policy(classes))),
             now: Instant::now(),
@@ -30,7 +30,7 @@ impl Bench {
         self.apply(changes);
     }
 
-    fn apply(&mut self, changes: Vec<Change>) {
+    pub(super) fn apply(&mut self, changes: Vec<Change>) {
         for change in changes {
             if let Change::Assign(connection, class) = change {
                 self.classes.insert(connection.0, class);
@@ -50,7 +50,7 @@ impl Bench {
         self.see(Observation::Connection(ConnectionId(id), state));
     }
 
-    fn open(&mut self, id: u64, client_id: &str) {
+    pub(super) fn open(&mut self, id: u64, client_id: &str) {
         self.connection(id, "10.1.1.1", client_id, false);
     }
 
@@ -63,7 +63,7 @@ impl Bench {
         });
     }
 
-    fn records(&mut self, id: u64, direction: Direction, topic: &str, bytes: u64) {
+    pub(super) fn records(&mut self, id: u64, direction: Direction, topic: &str, bytes: u64) {
         self.progress(
             id,
             direction,
@@ -80,7 +80,7 @@ impl Bench {
         });
     }
 
-    fn class(&self, id: u64) -> &str {
+    pub(super) fn class(&self, id: u64) -> &str {
         let tree = &self.engine.connections.copies.tree;
         let class = |&leaf: &ClassId| tree.lineage(leaf).find(|&id| !tree[id].is_copy);
         self.classes
@@ -89,7 +89,7 @@ impl Bench {
             .map_or("default", |class| &self.engine.policy[class].path)
     }
 
-    fn copy(&self, id: u64) -> String {
+    pub(super) fn copy(&self, id: u64) -> String {
         status::path(&self.engine.policy, &self.engine.connections.copies, self.classes[&id])
     }
 }
@@ -300,7 +300,9 @@ fn every_key_matches_its_fact() {
             "{facts}"
         );
     }
-    let table: Vec<_> = plan(&policy)
+    let policy = Arc::new(policy);
+    let table: Vec<_> = Engine::new(policy.clone())
+        .plan()
         .destinations
         .iter()
         .map(|(net, id)| format!("{net} {}", policy[*id].path))

@@ -1,3 +1,4 @@
+use std::collections::HashMap;
 use std::time::Duration;
 
 use super::*;
@@ -9,7 +10,6 @@ struct Loop {
     engine: Engine,
     now: Instant,
     readings: Vec<Reading>,
-    ceilings: HashMap<ClassId, Rate>,
     pressures: HashMap<ClassId, Pressure>,
 }
 
@@ -17,13 +17,7 @@ impl Loop {
     fn new(classes: &str) -> Self {
         let engine = Engine::new(Arc::new(policy(classes)));
         let readings = vec![Reading::default(); engine.connections.copies.tree.size()];
-        Self {
-            engine,
-            now: Instant::now(),
-            readings,
-            ceilings: HashMap::new(),
-            pressures: HashMap::new(),
-        }
+        Self { engine, now: Instant::now(), readings, pressures: HashMap::new() }
     }
 
     fn id(&self, path: &str) -> ClassId {
@@ -32,29 +26,31 @@ impl Loop {
 
     /// For a second, each class sends so many MB/s from one connection, and has a queue.
     fn run(&mut self, busy: &[(&str, f64)]) {
-        for _ in 0..40 {
-            self.readings.iter_mut().for_each(|reading| reading.backlog = Bytes(0));
-            for (path, rate) in busy {
-                let (index, sent) = (self.id(path).index(), Rate((rate * 1e6) as u64).during(TICK));
-                let reading = &mut self.readings[index];
-                reading.bytes.yellow.0 += sent.0;
-                reading.headers.0 += framed(Rate(sent.0)).0 - sent.0;
-                (reading.busiest, reading.backlog) = (sent, Bytes(100_000));
-            }
-            self.now += TICK;
-            for change in self.engine.measure(self.now, Direction::Fetch, self.readings.clone()) {
-                match change {
-                    Change::Ceiling(_, id, ceiling) => _ = self.ceilings.insert(id, ceiling.rate),
-                    Change::Press(_, id, pressure) => _ = self.pressures.insert(id, pressure),
-                    _ => {}
-                }
+        (0..40).for_each(|_| self.tick(busy));
+    }
+
+    fn tick(&mut self, busy: &[(&str, f64)]) {
+        self.readings.iter_mut().for_each(|reading| reading.backlog = Bytes(0));
+        for (path, rate) in busy {
+            let (index, sent) = (self.id(path).index(), Rate((rate * 1e6) as u64).during(TICK));
+            let reading = &mut self.readings[index];
+            reading.bytes.yellow.0 += sent.0;
+            reading.headers.0 += framed(Rate(sent.0)).0 - sent.0;
+            (reading.busiest, reading.backlog) = (sent, Bytes(100_000));
+        }
+        self.now += TICK;
+        for change in self.engine.measure(self.now, Direction::Fetch, self.readings.clone()) {
+            if let Change::Press(_, id, pressure) = change {
+                self.pressures.insert(id, pressure);
             }
         }
     }
 
     /// In MB/s of payload.
     fn ceiling(&self, path: &str) -> f64 {
-        (self.ceilings[&self.id(path)].0 as f64 / FRAMING / 1e6).round()
+        let shape = self.engine.plan().shapes.fetch.classes[self.id(path).index()];
+        let ceiling = shape.queue.and_then(|queue| queue.tuning.ceiling).unwrap_or(shape.ceiling);
+        (ceiling.rate.0 as f64 / FRAMING / 1e6).round()
     }
 }
 
@@ -97,15 +93,14 @@ fn credit_is_owed_by_a_class_and_by_every_limit_above_it_until_it_is_repaid() {
     control.run(&[]);
     control.readings[a.index()].owed = Bytes(70_000_000);
     control.run(&[]);
-    assert_eq!([control.ceiling("p/a"), control.ceiling("p")], [1.0, 2.0]);
+    assert_eq!(control.ceiling("p/a"), 1.0);
     assert_eq!(control.pressures[&sibling].credit.unwrap().oversize, None);
     assert_eq!(control.pressures[&a].throttle.unwrap().debt.unwrap().as_millis(), 3375);
 
-    (0..2).for_each(|_| control.run(&[]));
-    assert!(
-        control.ceiling("p") == 32.0
-            && control.pressures[&sibling].credit.unwrap().oversize.is_some()
-    );
+    control.run(&[("p/default", 0.1)]);
+    assert!(control.ceiling("p/default") < 24.0 && control.ceiling("p") == 32.0);
+    control.run(&[]);
+    assert!(control.pressures[&sibling].credit.unwrap().oversize.is_some());
     (0..2).for_each(|_| control.run(&[]));
     assert!(
         control.ceiling("p/a") == 16.0 && control.pressures[&a].credit.unwrap().oversize.is_some()
@@ -119,6 +114,37 @@ fn a_rate_in_status_is_that_of_the_last_second() {
     let etl = control.id("etl").index();
     control.readings[etl].bytes.yellow = Bytes(1_000_000);
     control.run(&[]);
-    let rate = control.engine.snapshot(BTreeMap::new()).classes[0].directions.fetch.rate;
+    let rate = control.engine.snapshot(Health::default()).classes[0].directions.fetch.rate;
     assert!((850_000..=1_000_000).contains(&rate.0), "{rate}");
+}
+
+#[test]
+fn a_reload_forgives_no_debt_and_invents_none() {
+    let mut control = Loop::new(TENANTS);
+    control.readings.iter_mut().for_each(|reading| reading.owed = Bytes(1 << 40));
+    control.run(&[]);
+    assert_eq!(control.ceiling("etl"), 30.0, "counters that are older than the daemon are no debt");
+    let etl = control.id("etl").index();
+    control.readings[etl].owed.0 += 200_000_000;
+    control.run(&[]);
+
+    let longer = format!("\n  - {{ name: new, match: {{ topic: n }}, limit: 9 MB/s }}{TENANTS}");
+    control.engine.reload(control.now, policy(&longer).into());
+    control.readings.insert(etl, Reading { owed: Bytes(1 << 40), ..Reading::default() });
+    control.run(&[]);
+    assert_eq!([control.ceiling("new"), control.ceiling("etl")], [9.0, 2.0]);
+}
+
+#[test]
+fn a_queue_in_the_switch_slows_all_classes_but_only_for_a_moment() {
+    let mut control = Loop::new("[{ name: a, match: { topic: a } }]");
+    let a = control.id("a").index();
+    control.run(&[("a", 99.0)]);
+    control.readings[a].delay = Some(Duration::from_millis(40));
+    let ceilings = [(); 80].map(|()| {
+        control.tick(&[("a", 99.0)]);
+        control.ceiling("a")
+    });
+    assert_eq!(ceilings[0], 69.0);
+    assert!(ceilings.iter().filter(|ceiling| **ceiling < 99.0).count() < 20, "{ceilings:?}");
 }

@@ -1,7 +1,9 @@
 mod classing;
 mod control;
 mod sharing;
+mod succession;
 
+use super::tree::Tree;
 use super::*;
 
 /// On a link that shapes to exactly 99 MB/s.

@@ -2,8 +2,10 @@
 
 mod contests;
 mod cost;
+mod scale;
 mod sharing;
 mod slow;
+mod upheaval;
 
 use std::process::ExitCode;
 
@@ -51,8 +53,14 @@ enum Part {
     Trickle,
     /// A thousand client ids below one limit.
     Rotation,
-    /// Time for a packet, and for each command.
+    /// Reloads, kills and damage under load.
+    Upheaval,
+    /// Time for a packet.
     Cost,
+    /// The daemon and its commands with 50,000 connections.
+    Scale,
+    /// Its memory through 30 minutes of churn.
+    Soak,
 }
 
 /// Prints a line with its verdict, and gives the number of targets missed.
@@ -94,6 +102,9 @@ fn main() -> Result<ExitCode> {
             Part::Libraries => libraries("4.4")?,
             Part::OlderKafka => libraries("3.9")?,
             Part::Cost => cost::run().map(|()| 0)?,
+            Part::Upheaval => upheaval::run(link)?,
+            Part::Scale => scale::run()?,
+            Part::Soak => scale::soak()?,
             Part::Trees => sharing::trees()?,
             Part::Rates => sharing::rates()?,
             Part::Isolation => sharing::isolation(link)?,

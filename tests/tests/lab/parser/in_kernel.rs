@@ -5,9 +5,10 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use aya::programs::{TestRun, TestRunOptions};
 use enforcer_ebpf::packet::{Segment, Seq};
-use enforcer_user::kernel::{Devices, Events, Maps, Programs};
+use enforcer_user::config;
+use enforcer_user::engine::Engine;
+use enforcer_user::kernel::{Events, Maps, Programs};
 use enforcer_user::model::{Name, Observation, Subject, TopicRef};
-use enforcer_user::{config, engine};
 use tokio::runtime::Runtime;
 use uuid::Uuid;
 
@@ -32,12 +33,14 @@ pub struct Kernel {
 impl Kernel {
     pub fn load() -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-        let (programs, mut maps, events, _) = runtime.block_on(async { Programs::load() })?;
+        let (programs, mut maps, events, _) = runtime.block_on(async { Programs::load(None) })?;
         let policy =
             config::parse(&format!("{{ interface: e, capacity: 1 GB/s, listeners: [{PORT}, {{ port: {TLS_PORT}, tls: true }}] }}"))
                 .unwrap()
                 .policy;
-        maps.configure(&policy, &engine::plan(&policy), Devices::default())?;
+        let engine = Engine::new(policy.into());
+        maps.seat(&engine.plan())?;
+        maps.publish(engine.policy(), &engine.plan())?;
         Ok(Self { programs, events, _maps: maps, _runtime: runtime, connections: 0, port: PORT })
     }
 

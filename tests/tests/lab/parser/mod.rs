@@ -19,7 +19,7 @@ fn two_topics() -> [Topic; 2] {
 
 #[test]
 fn the_programs_stay_well_inside_the_verifiers_limit() -> Result<()> {
-    let mut kernel = Kernel::load()?;
+    let kernel = Kernel::load()?;
     for name in ["ke_ingress", "ke_egress"] {
         let verified = kernel.programs.get(name)?.info()?.verified_instruction_count().unwrap();
         println!("{name}: {verified} instructions verified");

@@ -1,6 +1,8 @@
 //! The table of connections, kept classed as observations come in.
 
-use std::collections::{HashMap, HashSet};
+mod succession;
+
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -23,18 +25,30 @@ const MAX_USES_IN_ALL: usize = 500_000;
 const MAX_EARLY_GROUPS: usize = 16;
 /// How long after a consumer's first fetch the cluster is asked often for its group.
 const NEW_CONSUMER: Duration = Duration::from_secs(3);
+/// For each so many connections and partitions in use, light ones are reported a second later.
+/// That keeps the rate of events level.
+const PER_SECOND_OF_LEISURE: usize = 4000;
+/// Well inside the times after which a copy, a lag or an assignment is forgotten.
+const MOST_LEISURE: Duration = Duration::from_secs(25);
 
 pub struct Connections {
-    policy: Arc<Policy>,
+    pub policy: Arc<Policy>,
     lag_thresholds: Vec<u64>,
-    all: HashMap<ConnectionId, Connection>,
+    all: HashMap<ConnectionId, Box<Connection>>,
     by_endpoints: HashMap<Endpoints, ConnectionId>,
     groups: Groups,
     pub copies: Copies,
     pub census: Census,
     pub topics: Topics,
     pub partitions: Partitions,
+    pub leisure: Duration,
     uses: usize,
+    /// When each closed, the earliest first.
+    closed: VecDeque<(Instant, ConnectionId)>,
+    /// Until when those that an earlier daemon classed may stay where the rules would not put them.
+    inherited: (Option<Instant>, HashSet<ConnectionId>),
+    /// Those that are yet to be matched against a new policy, the busiest last.
+    stale: Vec<ConnectionId>,
     newest_consumer: Option<Instant>,
     /// Those whose group may have changed.
     to_identify: HashSet<ConnectionId>,
@@ -59,7 +73,11 @@ impl Connections {
             groups: Groups::default(),
             topics: Topics::default(),
             partitions: Partitions::default(),
+            leisure: Duration::ZERO,
             uses: 0,
+            closed: VecDeque::new(),
+            inherited: Default::default(),
+            stale: Vec::new(),
             newest_consumer: None,
             to_identify: HashSet::new(),
             to_rematch: HashSet::new(),
@@ -74,7 +92,7 @@ impl Connections {
     }
 
     pub fn open(&self) -> impl Iterator<Item = &Connection> {
-        self.all.values().filter(|connection| !connection.state.closed)
+        self.all.values().map(Box::as_ref).filter(|connection| !connection.state.closed)
     }
 
     pub fn has_new_consumer(&self, now: Instant) -> bool {
@@ -119,11 +137,12 @@ impl Connections {
             let leaf = self.copies.tree.leaf_of(class);
             let connection = Connection::new(now, &state, class, leaf);
             self.census.enter(&connection);
-            connection
+            connection.into()
         });
         if !self.copies.touch(now, connection.leaf) && connection.leaf != connection.class {
             self.to_place.insert(id);
         }
+        self.closed.extend(state.closed.then_some((now, id)));
         let before = connection.client_key();
         self.census.leave(connection);
         self.to_rematch.extend(connection.update(now, state).then_some(id));
@@ -178,7 +197,7 @@ impl Connections {
                 self.newest_consumer = Some(now);
             }
         }
-        connection.count(now, &self.policy, &self.topics, key, progress, room);
+        connection.count((now, self.leisure), &self.policy, &self.topics, key, progress, room);
         self.to_choose.insert(id);
     }
 
@@ -193,9 +212,14 @@ impl Connections {
             if connection.hold_lag(&self.lag_thresholds) || to_rematch.contains(&id) {
                 connection.rematch(now, &self.policy, &self.topics);
             }
-            let by_topic = connection.mix.choose(now, connection.class);
-            let class =
+            let by_topic = connection.mix.choose(connection.class);
+            let mut class =
                 by_topic.unwrap_or_else(|| connection.classify(&self.policy, &self.topics, None).1);
+            if class == connection.class {
+                self.inherited.1.remove(&id);
+            } else if self.inherited.1.contains(&id) {
+                class = connection.class;
+            }
             let follows_records =
                 self.policy[class].each.as_ref().is_some_and(Each::follows_records);
             if class != connection.class || follows_records || to_rematch.contains(&id) {
@@ -205,6 +229,11 @@ impl Connections {
         }
         for id in std::mem::take(&mut self.to_place) {
             self.place(now, id);
+        }
+        let seconds = (self.all.len() + self.uses) / PER_SECOND_OF_LEISURE;
+        let leisure = Duration::from_secs(seconds as u64).min(MOST_LEISURE);
+        if leisure != std::mem::replace(&mut self.leisure, leisure) {
+            self.changes.push(Change::Leisure(leisure));
         }
         std::mem::take(&mut self.changes)
     }
@@ -262,20 +291,36 @@ impl Connections {
         self.changes.push(Change::Unassign(id));
     }
 
+    fn forget(&mut self, id: ConnectionId, endpoints: Endpoints) {
+        self.remove(id);
+        self.by_endpoints.remove(&endpoints);
+        self.changes.push(Change::Forget(endpoints));
+    }
+
+    /// Costs nothing for the connections that are open.
+    fn forget_closed(&mut self, now: Instant) {
+        while let Some((at, id)) = self.closed.pop_front_if(|(at, _)| now - *at > LINGER) {
+            if let Some(one) =
+                self.all.get(&id).filter(|one| one.state.closed && one.last_seen <= at)
+            {
+                self.forget(id, one.state.endpoints);
+            }
+        }
+    }
+
     pub fn expire(&mut self, now: Instant) -> Vec<Change> {
+        self.forget_closed(now);
         let mut ended = Vec::new();
         self.uses = 0;
         for (&id, connection) in &mut self.all {
-            if now - connection.last_seen > if connection.state.closed { LINGER } else { IDLE } {
+            if now - connection.last_seen > IDLE {
                 ended.push((id, connection.state.endpoints));
             }
             self.to_choose.extend(connection.expire(now).then_some(id));
             self.uses += connection.uses.len();
         }
         for (id, endpoints) in ended {
-            self.remove(id);
-            self.by_endpoints.remove(&endpoints);
-            self.changes.push(Change::Forget(endpoints));
+            self.forget(id, endpoints);
         }
         self.copies.expire(now);
         self.shelter_homeless();

@@ -1,0 +1,180 @@
+//! What the daemon does for the kernel, and how often.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use enforcer_ebpf::maps::Trouble;
+use sd_notify::NotifyState;
+use tracing::warn;
+
+use crate::engine::Engine;
+use crate::kernel::{Datapath, Events};
+use crate::model::{Change, Direction, Endpoints, Observation, Policy};
+
+/// How often counters are read and shares retuned: while anything is held back, and otherwise.
+pub const ROUND: Duration = Duration::from_millis(25);
+const CALM_INTERVAL: Duration = Duration::from_millis(90);
+/// In a large tree, measuring waits so many times as long as it took, in those two cases.
+const MEASURE_REST: (u32, u32) = (20, 100);
+/// Well inside the time for which the kernel keeps pressures.
+const LONGEST_REST: Duration = Duration::from_millis(400);
+/// The last bytes of a partition that falls silent are collected this long after its last event.
+const SILENCE: Duration = Duration::from_millis(1500);
+const COLLECT_INTERVAL: Duration = Duration::from_millis(500);
+const EXPIRE_INTERVAL: Duration = Duration::from_secs(5);
+/// How often the devices and programs are checked, and how often every HTB class.
+const REPAIR_INTERVAL: (Duration, Duration) = (Duration::from_millis(400), Duration::from_secs(10));
+/// A fault that lasts is logged this often.
+const WARN_INTERVAL: Duration = Duration::from_secs(60);
+
+/// When something was last done.
+#[derive(Default)]
+struct Last(Option<Instant>);
+
+impl Last {
+    /// Whether to do it now.
+    fn was_over(&mut self, interval: Duration) -> bool {
+        let is_due = self.0.is_none_or(|at| at.elapsed() >= interval);
+        self.0 = is_due.then(Instant::now).or(self.0);
+        is_due
+    }
+}
+
+#[derive(Default)]
+struct Times {
+    warning: Last,
+    collection: Last,
+    expiry: Last,
+    repair: Last,
+    thorough_repair: Last,
+}
+
+pub struct Duties {
+    pub engine: Engine,
+    pub datapath: Datapath,
+    pub events: Events,
+    /// Connections in the kernel that the engine did not know at the last look, and how many events
+    /// had then found the ring full.
+    strays: (HashSet<Endpoints>, u64),
+    last: Times,
+    /// When the counters were last read, and how long that took.
+    measured: (Instant, Duration),
+}
+
+impl Duties {
+    pub fn new(engine: Engine, datapath: Datapath, events: Events) -> Self {
+        let (strays, last) = Default::default();
+        Self { engine, datapath, events, strays, last, measured: (Instant::now(), Duration::ZERO) }
+    }
+
+    /// Nothing that fails while running is a reason to stop protecting the rest.
+    fn note<T>(&mut self, result: Result<T>) -> Option<T> {
+        if let Err(error) = &result
+            && self.last.warning.was_over(WARN_INTERVAL)
+        {
+            warn!("{error:#}");
+        }
+        result.ok()
+    }
+
+    fn apply(&mut self, changes: Vec<Change>) {
+        for change in changes {
+            let applied = self.datapath.apply(change);
+            self.note(applied);
+        }
+    }
+
+    pub fn reload(&mut self, policy: Arc<Policy>) -> Result<()> {
+        let changes = self.engine.reload(Instant::now(), policy.clone());
+        let enacted = self.datapath.enact(policy, self.engine.plan());
+        self.follow_plan(changes);
+        enacted
+    }
+
+    /// Moves connections to the classes of a new plan, and hurries those that they have left.
+    pub fn follow_plan(&mut self, changes: Vec<Change>) {
+        self.apply(changes);
+        self.measure();
+        let drained = self.datapath.drain();
+        self.note(drained);
+    }
+
+    pub fn observe(&mut self, observations: Result<Vec<Observation>>) {
+        let Some(observations) = self.note(observations) else { return };
+        let was_full = self.engine.is_link_full();
+        let changes = self.engine.observe(Instant::now(), observations);
+        self.apply(changes);
+        if !was_full && self.engine.is_link_full() {
+            self.measure_if_due();
+        }
+    }
+
+    /// Does what is due.
+    pub fn round(&mut self) {
+        let routine = self.events.take_ready();
+        self.observe(Ok(routine));
+        let changes = self.engine.catch_up(Instant::now());
+        self.apply(changes);
+        self.measure_if_due();
+
+        // What walks all connections slows down as their reports do.
+        let leisure = self.datapath.leisure();
+        if self.last.collection.was_over(COLLECT_INTERVAL + leisure / 4) {
+            let rest = self.events.collect_silent(SILENCE + leisure * 3 / 2);
+            self.observe(Ok(rest));
+        }
+        if self.last.expiry.was_over(EXPIRE_INTERVAL + leisure) {
+            let changes = self.engine.expire(Instant::now());
+            self.apply(changes);
+            self.clear_strays();
+        }
+        if self.last.repair.was_over(REPAIR_INTERVAL.0) {
+            self.datapath.repair(self.last.thorough_repair.was_over(REPAIR_INTERVAL.1));
+            let drained = self.datapath.drain();
+            self.note(drained);
+            super::notify(NotifyState::Watchdog);
+        }
+    }
+
+    fn measure_if_due(&mut self) {
+        let (since, took) = (self.measured.0.elapsed(), self.measured.1);
+        let has_rested = |times| since >= Duration::min(took * times, LONGEST_REST);
+        let is_busy = || self.engine.is_link_full() || self.datapath.has_backlog();
+        if (since >= CALM_INTERVAL && has_rested(MEASURE_REST.1))
+            || (has_rested(MEASURE_REST.0) && is_busy())
+        {
+            self.measure();
+        }
+    }
+
+    fn measure(&mut self) {
+        let (start, readings) = (Instant::now(), self.datapath.read());
+        let Some(mut readings) = self.note(readings) else { return };
+        let pulsed = self.datapath.pulse();
+        self.note(pulsed);
+        for direction in Direction::BOTH {
+            let changes =
+                self.engine.measure(start, direction, std::mem::take(&mut readings[direction]));
+            self.apply(changes);
+        }
+        // One round that the scheduler has interrupted is no reason to rest.
+        self.measured =
+            (start, start.elapsed().min(self.measured.1 * 3 / 2 + Duration::from_micros(100)));
+    }
+
+    /// Clears out connections whose every event found the ring full.
+    fn clear_strays(&mut self) {
+        let health = self.datapath.health().unwrap_or_default();
+        let refused = health.troubles.get(Trouble::EventsFull.name()).copied().unwrap_or(0);
+        if refused == self.strays.1 && self.strays.0.is_empty() {
+            return;
+        }
+        let unknown: HashSet<_> =
+            self.datapath.connections().filter(|one| !self.engine.knows(one)).collect();
+        let forgotten = unknown.intersection(&self.strays.0).copied().map(Change::Forget).collect();
+        self.strays = (unknown, refused);
+        self.apply(forgotten);
+    }
+}

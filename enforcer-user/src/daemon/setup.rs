@@ -1,0 +1,79 @@
+//! Reads the configuration and all that it points to: at the start, and for each reload.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::mpsc::{SyncSender, TrySendError, sync_channel};
+
+use anyhow::{Context, Result};
+use tokio::sync::mpsc;
+
+use super::control::Call;
+use super::topic_scan;
+use crate::config::{self, Config};
+use crate::kafka::Cluster;
+use crate::model::{Observation, Policy};
+
+const MAX_WAITING: usize = 16;
+
+pub struct Setup {
+    pub policy: Arc<Policy>,
+    pub warnings: Vec<String>,
+    pub socket_group: Option<u32>,
+    pub cluster: Option<Cluster>,
+    pub topics: Vec<Observation>,
+}
+
+impl Setup {
+    pub fn load(file: &Path, scanned: &[PathBuf]) -> Result<Self> {
+        let Config { policy, warnings } = config::load(file)?;
+        Self::around(policy.into(), warnings, scanned)
+    }
+
+    /// Scans the log directories that are not among those `scanned` already.
+    pub fn around(policy: Arc<Policy>, warnings: Vec<String>, scanned: &[PathBuf]) -> Result<Self> {
+        let dirs = policy.log_dirs.iter().filter(|dir| !scanned.contains(dir));
+        Ok(Self {
+            topics: dirs.map(topic_scan::scan).collect::<Result<Vec<_>>>()?.concat(),
+            cluster: policy.cluster.as_ref().map(Cluster::new).transpose()?,
+            socket_group: policy.socket_group.as_deref().map(group_id).transpose()?,
+            policy,
+            warnings,
+        })
+    }
+}
+
+fn group_id(group: &str) -> Result<u32> {
+    let by_name = || uzers::get_group_by_name(group).map(|found| found.gid());
+    group.parse().ok().filter(|id| *id != u32::MAX).or_else(by_name).with_context(|| {
+        format!("there is no group {group:?}: create it, or give `socket_group` as a number")
+    })
+}
+
+/// Reads on a thread of its own, so that a large file or a hung disk delays nothing.
+pub struct Reloader {
+    requests: SyncSender<(Option<Call>, Arc<Policy>)>,
+    results: mpsc::Receiver<(Option<Call>, Result<Setup>)>,
+}
+
+impl Reloader {
+    pub fn start(file: &Path) -> Result<Self> {
+        let (requests, waiting) = sync_channel::<(_, Arc<Policy>)>(MAX_WAITING);
+        let (file, (done, results)) = (file.to_owned(), mpsc::channel(1));
+        std::thread::Builder::new().spawn(move || {
+            let load = |(call, old): (_, Arc<Policy>)| (call, Setup::load(&file, &old.log_dirs));
+            waiting.into_iter().map(load).all(|result| done.blocking_send(result).is_ok())
+        })?;
+        Ok(Self { requests, results })
+    }
+
+    /// Gives the call back if too many are waiting.
+    pub fn ask(&self, call: Option<Call>, current: &Arc<Policy>) -> Option<Call> {
+        let (TrySendError::Full((call, _)) | TrySendError::Disconnected((call, _))) =
+            self.requests.try_send((call, current.clone())).err()?;
+        call
+    }
+
+    pub async fn next(&mut self) -> Option<(Option<Call>, Result<Setup>)> {
+        self.results.recv().await
+    }
+}

@@ -1,0 +1,68 @@
+use std::time::Duration;
+
+use super::classing::Bench;
+use super::*;
+
+fn reload(bench: &mut Bench, classes: &str) {
+    let changes = bench.engine.reload(bench.now, policy(classes).into());
+    bench.apply(changes);
+}
+
+#[test]
+fn a_reload_moves_connections_and_keeps_the_keys_of_what_stays() {
+    let mut bench = Bench::new(TENANTS);
+    for (id, topic) in [(1, "etl"), (2, "a"), (3, "other")] {
+        bench.open(id, "job");
+        bench.records(id, Direction::Produce, topic, 1000);
+    }
+    let before = bench.engine.plan().keys;
+    reload(&mut bench, "[{ name: new, match: { topic: a } }, { name: etl, match: { topic: x } }]");
+    assert_eq!([1, 2, 3].map(|id| bench.copy(id)), ["default/job", "new", "default/job"]);
+    let kept = bench.engine.plan().keys.into_iter().filter(|key| before.contains(key));
+    assert_eq!(kept.count(), ClassId::SYSTEM.len() + 4, "etl, default and its two copies");
+}
+
+#[test]
+fn a_large_table_is_matched_again_in_parts() {
+    let mut bench = Bench::new("[]");
+    (1..=1200).for_each(|id| bench.open(id, "job"));
+    reload(&mut bench, "[{ name: jobs, match: { client_id: job } }]");
+    let moved = [(); 3].map(|()| {
+        let moved = (1..=1200).filter(|id| bench.class(*id) == "jobs").count();
+        let changes = bench.engine.catch_up(bench.now);
+        bench.apply(changes);
+        moved
+    });
+    assert_eq!(moved, [500, 1000, 1200]);
+}
+
+#[test]
+fn an_inherited_connection_keeps_its_class_until_its_facts_could_be_known() {
+    let mut bench = Bench::new(TENANTS);
+    let state = |port| ConnectionState {
+        endpoints: Endpoints {
+            peer: ([10, 1, 1, 1], port).into(),
+            local: ([10, 0, 0, 1], 9092).into(),
+        },
+        identity: Identity::default(),
+        bytes: PerDirection::default(),
+        from_start: true,
+        closed: false,
+    };
+    let inheritance = Inheritance {
+        observations: (1..=3)
+            .map(|id| Observation::Connection(ConnectionId(id), state(id as u16)))
+            .collect(),
+        classes: [(1, "etl"), (2, "etl"), (3, "gone")]
+            .map(|(id, path)| (ConnectionId(id), keys::of_path(path)))
+            .into(),
+    };
+    let changes = bench.engine.inherit(bench.now, inheritance);
+    bench.apply(changes);
+    assert_eq!([1, 2, 3].map(|id| bench.class(id)), ["etl", "etl", "default"]);
+
+    bench.records(1, Direction::Produce, "etl", 1000);
+    let changes = bench.engine.catch_up(bench.now + Duration::from_secs(7));
+    bench.apply(changes);
+    assert_eq!([1, 2].map(|id| bench.class(id)), ["etl", "default"]);
+}

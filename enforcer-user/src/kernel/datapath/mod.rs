@@ -1,0 +1,231 @@
+//! An interface with everything installed on it.
+
+mod reconcile;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use reconcile::Rivalry;
+
+use super::hooks::Hooks;
+use super::interface::{Claim, Interface};
+use super::netlink::Netlink;
+use super::pins::{self, Pins};
+use super::queues::Queues;
+use super::{Events, Log, Maps, Programs, privileges, removal, sockets, upgrade};
+use crate::model::*;
+
+pub struct Datapath {
+    netlink: Netlink,
+    diag: Netlink,
+    interface: Interface,
+    claim: Claim,
+    pins: Pins,
+    programs: Programs,
+    hooks: Hooks,
+    maps: Maps,
+    policy: Arc<Policy>,
+    /// With every change since.
+    plan: Plan,
+    /// None where a direction is not shaped.
+    queues: PerDirection<Option<Queues>>,
+    /// Whether HTB, and the maps, are known to follow the plan.
+    is_shaped: bool,
+    is_published: bool,
+    /// Once all has been in place, what is missing has been removed by someone.
+    is_installed: bool,
+    rivalry: Rivalry,
+    faults: Vec<String>,
+}
+
+/// An interface that has passed every check, and on which nothing has changed yet.
+pub struct Prepared {
+    netlink: Netlink,
+    interface: Interface,
+    claim: Claim,
+}
+
+/// The same with the programs loaded.
+pub struct Loaded {
+    datapath: Datapath,
+    /// Whether an earlier daemon has left it enforcing.
+    is_adopted: bool,
+    other_builds: Vec<PathBuf>,
+}
+
+impl Prepared {
+    pub fn new(policy: &Policy) -> Result<Self> {
+        let netlink = Netlink::connect()?;
+        let interface = Interface::find(&netlink, &policy.interface)?;
+        privileges::to_enforce()?;
+        let claim = interface.claim()?;
+        if policy.mode == Mode::Enforce {
+            interface.ensure_no_foreign_qdisc(&netlink)?;
+        }
+        pins::mount();
+        Ok(Self { netlink, interface, claim })
+    }
+
+    pub fn load(
+        self,
+        policy: Arc<Policy>,
+        plan: Plan,
+    ) -> Result<(Loaded, Inheritance, Events, Log)> {
+        let Self { netlink, interface, claim } = self;
+        let (pins, diag) = (Pins::of(interface.index)?, Netlink::for_sockets()?);
+        let (programs, mut maps, mut events, log) = Programs::load(Some(&pins))?;
+        let (is_adopted, other_builds) = (pins.exist(), pins.other_builds());
+        upgrade::take_over(&other_builds, &mut maps, &policy, (&diag, interface.index))?;
+        let inheritance = events.inherit(&mut maps)?;
+        let datapath = Datapath {
+            hooks: Hooks::open(&pins),
+            queues: PerDirection::default(),
+            is_shaped: false,
+            is_published: false,
+            is_installed: false,
+            rivalry: Rivalry::default(),
+            faults: Vec::new(),
+            netlink,
+            diag,
+            interface,
+            claim,
+            pins,
+            programs,
+            maps,
+            policy,
+            plan,
+        };
+        Ok((Loaded { datapath, is_adopted, other_builds }, inheritance, events, log))
+    }
+}
+
+impl Loaded {
+    /// If this fails, an earlier daemon's work stays, and ours is undone.
+    pub fn install(self, plan: Plan) -> Result<Datapath> {
+        let Self { mut datapath, is_adopted, other_builds } = self;
+        if let Err(error) = datapath.enact(datapath.policy.clone(), plan) {
+            if !is_adopted {
+                datapath.remove().with_context(|| format!("after this: {error:#}"))?;
+            }
+            return Err(error);
+        }
+        let Datapath { maps, policy, diag, interface, .. } = &mut datapath;
+        upgrade::take_over(&other_builds, maps, policy, (diag, interface.index))?;
+        other_builds.iter().try_for_each(std::fs::remove_dir_all)?;
+        Ok(datapath)
+    }
+}
+
+impl Datapath {
+    /// Fails if `policy` could not be enacted here, and changes nothing.
+    pub fn admit(&self, policy: &Policy) -> Result<()> {
+        if policy.mode == Mode::Enforce && self.policy.mode == Mode::Observe {
+            self.interface.ensure_no_foreign_qdisc(&self.netlink)?;
+        }
+        Ok(())
+    }
+
+    /// New classes are created before they are published, and old ones left to drain. What fails is
+    /// tried again by each repair.
+    pub fn enact(&mut self, policy: Arc<Policy>, plan: Plan) -> Result<()> {
+        self.is_installed &= policy.mode == self.policy.mode;
+        (self.policy, self.plan) = (policy, plan);
+        (self.is_shaped, self.is_published, self.rivalry) = (false, false, Rivalry::default());
+        self.maps.seat(&self.plan).and(self.reconcile())
+    }
+
+    pub fn apply(&mut self, change: Change) -> Result<()> {
+        match change {
+            Change::Assign(connection, class) => self.maps.assign(connection, class),
+            Change::Unassign(connection) => self.maps.unassign(connection),
+            Change::Forget(endpoints) => self.maps.forget(&endpoints),
+            Change::Survey(connection, endpoints) => {
+                let path = sockets::path(&self.diag, self.interface.index, &endpoints);
+                path.map_or(Ok(()), |path| self.maps.set_path(connection, path))
+            }
+            Change::Add(shapes) => {
+                let id = ClassId(self.plan.keys.len() as u32);
+                let parent = shapes.produce.parent.expect("a copy has a parent");
+                let key = ClassKey { copy: ClassKey::UNUSED, ..self.plan.keys[parent.index()] };
+                self.plan.keys.push(key);
+                Direction::BOTH
+                    .iter()
+                    .for_each(|&one| self.plan.shapes[one].classes.push(shapes[one]));
+                let seated = self.maps.seat_copy(&self.plan, key);
+                Direction::BOTH.iter().for_each(|&direction| self.reshape(direction, id, |_| {}));
+                seated
+            }
+            Change::Rename(id, key) => self.maps.rename(id, key),
+            Change::Ceiling(direction, id, ceiling) => {
+                self.reshape(direction, id, |shape| shape.ceiling = ceiling);
+                Ok(())
+            }
+            Change::Tune(direction, id, tuning) => {
+                self.reshape(direction, id, |shape| shape.tune(tuning));
+                Ok(())
+            }
+            Change::Leisure(leisure) => self.maps.set_leisure(leisure),
+            Change::Press(direction, id, pressure) => self.maps.press(id, direction, pressure),
+        }
+    }
+
+    /// If HTB does not take the change, the next repair finds out why.
+    fn reshape(&mut self, direction: Direction, id: ClassId, change: impl FnOnce(&mut ClassShape)) {
+        let shape = &mut self.plan.shapes[direction];
+        change(&mut shape.classes[id.index()]);
+        if let Some(queues) = &mut self.queues[direction] {
+            self.is_shaped &= queues.update(&self.netlink, shape, &self.maps.seats, id).is_ok();
+        }
+    }
+
+    /// Keeps pressures and tunings in force.
+    pub fn pulse(&mut self) -> Result<()> {
+        self.maps.pulse()
+    }
+
+    pub fn leisure(&self) -> Duration {
+        self.maps.leisure()
+    }
+
+    /// Costs the same however large the tree.
+    pub fn has_backlog(&self) -> bool {
+        let mut shaped = Direction::BOTH.iter().filter_map(|&one| self.queues[one].as_ref());
+        shaped.any(|queues| queues.load(&self.netlink).is_ok_and(|load| load.backlog.0 > 0))
+    }
+
+    /// Every class's counters, by class id.
+    pub fn read(&mut self) -> Result<PerDirection<Vec<Reading>>> {
+        let mut readings = self.maps.readings()?;
+        for direction in Direction::BOTH {
+            // A qdisc that is gone holds nothing, and is for the next repair to find.
+            let loads =
+                self.queues[direction].as_mut().and_then(|one| one.loads(&self.netlink).ok());
+            let Some(loads) = loads.filter(|loads| !loads.is_empty()) else { continue };
+            for (reading, seat) in readings[direction].iter_mut().zip(self.maps.seats.taken()) {
+                let load = loads.get(&seat).copied().unwrap_or_default();
+                (reading.backlog, reading.drops) = (load.backlog, load.drops);
+            }
+        }
+        Ok(readings)
+    }
+
+    pub fn health(&self) -> Result<Health> {
+        Ok(Health { troubles: self.maps.troubles()?, faults: self.faults.clone() })
+    }
+
+    pub fn connections(&self) -> impl Iterator<Item = Endpoints> {
+        self.maps.connections()
+    }
+
+    /// Leaves the interface as it was found.
+    pub fn remove(mut self) -> Result<()> {
+        removal::everything(&self.netlink, self.interface.index, &mut self.hooks).map(drop)
+    }
+
+    /// Whether all stays in force when this process ends.
+    pub fn outlives_daemon(&self) -> bool {
+        self.programs.pin(&self.pins).and(self.hooks.pin(&self.pins)).is_ok()
+    }
+}

@@ -1,0 +1,213 @@
+//! Compares the kernel with the plan, and changes what differs. A start, a reload and a repair are
+//! all this one step, so a daemon that is killed in the middle leaves nothing that the next cannot use.
+
+use std::collections::{HashSet, VecDeque};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use tracing::{info, warn};
+
+use super::Datapath;
+use crate::kernel::hooks::Hook;
+use crate::kernel::htb::{self, Root};
+use crate::kernel::interface::Interface;
+use crate::kernel::maps::Devices;
+use crate::kernel::netlink::IfIndex;
+use crate::kernel::pins::Pins;
+use crate::kernel::queues::Queues;
+use crate::kernel::{removal, veth};
+use crate::model::{Direction, Mode};
+
+/// Each change of the root qdisc drops what the device has queued. So ours is put back only this
+/// often in this time.
+const MOST_RESTORED: (usize, Duration) = (3, Duration::from_secs(600));
+
+/// The times at which the interface's root qdisc had to be put back.
+#[derive(Default)]
+pub struct Rivalry(VecDeque<Instant>);
+
+impl Rivalry {
+    /// Once it has given up, a rival's qdisc is left in peace for good.
+    fn may_restore(&mut self, now: Instant, is_taken: bool) -> bool {
+        if !is_taken || self.0.len() < MOST_RESTORED.0 {
+            self.0.retain(|at| now - *at < MOST_RESTORED.1);
+        }
+        let may = self.0.len() < MOST_RESTORED.0;
+        self.0.extend(may.then_some(now));
+        may
+    }
+}
+
+impl Datapath {
+    /// Puts back whatever is missing. A `thorough` repair also looks at every HTB class.
+    pub fn repair(&mut self, thorough: bool) {
+        self.is_shaped &= !thorough;
+        // It is logged, and shown in the status.
+        let _ = self.reconcile();
+    }
+
+    /// Deletes the classes that a reload has left behind, once they are empty.
+    pub fn drain(&mut self) -> Result<()> {
+        let mut in_use = HashSet::new();
+        for direction in Direction::BOTH {
+            if let Some(queues) = &mut self.queues[direction] {
+                queues.drain(&self.netlink, &self.plan.shapes[direction])?;
+                in_use.extend(queues.draining_seats());
+            }
+        }
+        if self.is_shaped && self.maps.seats.has_leaving() {
+            self.maps.release(|seat| in_use.contains(&seat))?;
+        }
+        Ok(())
+    }
+
+    /// Does all that it can, and fails with the first fault that costs protection now.
+    pub(super) fn reconcile(&mut self) -> Result<()> {
+        let mut errors = Vec::new();
+        let mut pinned = Ok(());
+        match self.follow_interface() {
+            Err(error) => errors.push(error),
+            Ok(()) => {
+                // The maps come first: a link is of no use to the next daemon without them.
+                pinned = self.programs.pin(&self.pins);
+                self.install(&mut errors);
+                pinned = pinned.and_then(|()| self.hooks.pin(&self.pins));
+            }
+        }
+        let unpinned = pinned.context("protection will end with this daemon").err();
+        let faults: Vec<_> =
+            errors.iter().chain(&unpinned).map(|error| format!("{error:#}")).collect();
+        // An error at the start is the caller's to tell.
+        if self.is_installed || errors.is_empty() {
+            faults
+                .iter()
+                .filter(|new| !self.faults.contains(new))
+                .for_each(|fault| warn!("{fault}"));
+        }
+        if faults.is_empty() && !self.faults.is_empty() {
+            info!("all is in place again on {}", self.interface.name);
+        }
+        self.faults = faults;
+        self.is_installed |= errors.is_empty();
+        errors.into_iter().next().map_or(Ok(()), Err)
+    }
+
+    fn install(&mut self, errors: &mut Vec<anyhow::Error>) {
+        let (name, index) = (self.interface.name.clone(), self.interface.index);
+        let mut check = |result: Result<()>| result.map_err(|error| errors.push(error)).is_ok();
+        let mut devices =
+            Devices { interface: index.0, mtu: self.interface.mtu, ..Devices::default() };
+        let was_shaped = std::mem::replace(&mut self.is_shaped, true);
+        if self.policy.mode == Mode::Enforce {
+            let unshaped = |direction| format!("{direction} traffic on {name} is not shaped");
+            let detour = self.shape_incoming(was_shaped).map(|veth| devices.detour = Some(veth.0));
+            self.is_shaped &= check(detour.with_context(|| unshaped(Direction::Produce)));
+            let root = self.shape(Direction::Fetch, index, was_shaped);
+            devices.is_steering = check(root.with_context(|| unshaped(Direction::Fetch)));
+            self.is_shaped &= devices.is_steering || self.queues.fetch.is_none();
+            check(self.interface.restore_queue_length(&self.netlink));
+        }
+        self.is_published = self.is_published || check(self.maps.publish(&self.policy, &self.plan));
+        if self.is_published && check(self.maps.set_devices(devices)) {
+            check(self.attach(Hook::Egress, index));
+            check(self.attach(Hook::Ingress, index));
+        }
+        if self.policy.mode == Mode::Observe && !was_shaped {
+            self.queues = Default::default();
+            self.is_shaped &= check(removal::devices(&self.netlink, index).map(drop))
+                && check(self.hooks.detach(&self.pins, Hook::Return));
+        }
+    }
+
+    fn note_repair(&self, what: &str) {
+        if self.is_installed {
+            warn!("{what}, and has been put back");
+        }
+    }
+
+    /// An interface that is made anew has a new index, and nothing of ours.
+    fn follow_interface(&mut self) -> Result<()> {
+        let name = &self.policy.interface;
+        let found = Interface::named(&self.netlink, name);
+        let found =
+            found.ok_or_else(|| anyhow!("{name} is gone, and will be shaped when it is back"))?;
+        if found.index != self.interface.index {
+            let claim = found.claim()?;
+            removal::everything(&self.netlink, self.interface.index, &mut self.hooks)?;
+            (self.claim, self.pins) = (claim, Pins::of(found.index)?);
+            (self.queues, self.rivalry, self.is_installed) = Default::default();
+            info!("{name} has been made anew");
+        }
+        self.interface = found;
+        Ok(())
+    }
+
+    /// Gives the veth that holds the queues. The way back is ready before any packet sets out.
+    fn shape_incoming(&mut self, was_shaped: bool) -> Result<IfIndex> {
+        let (pair, was_missing) = veth::ensure(&self.netlink, self.interface.index)?;
+        if was_missing {
+            self.note_repair("the veth pair was down or gone");
+        }
+        self.shape(Direction::Produce, pair.shaper.index, was_shaped)?;
+        // A new program on the way back must know where that leads.
+        self.maps.set_interface(self.interface.index.0)?;
+        self.attach(Hook::Return, pair.far_end.index)?;
+        Ok(pair.shaper.index)
+    }
+
+    fn shape(&mut self, direction: Direction, device: IfIndex, was_shaped: bool) -> Result<()> {
+        let rival = match Root::of(&self.netlink, device) {
+            Root::Ours(_) => None,
+            Root::Default => Some(None),
+            Root::Foreign(qdisc) => Some(Some(qdisc)),
+        };
+        if let Some(rival) = rival {
+            self.queues[direction] = None;
+            let is_contested = direction == Direction::Fetch && self.is_installed;
+            let fate =
+                rival.as_ref().map_or("removed".into(), |qdisc| format!("replaced by {qdisc}"));
+            if is_contested && !self.rivalry.may_restore(Instant::now(), rival.is_some()) {
+                bail!(
+                    "our root qdisc has been {fate} again and again, so it is no longer put back: \
+                     stop whatever manages it, and run `kafka-enforcer reload`"
+                );
+            }
+            htb::add_root(&self.netlink, device, self.is_installed)?;
+            self.note_repair(&format!("the qdisc for {direction} traffic was {fate}"));
+        }
+        let known = self.queues[direction].take().filter(|queues| queues.device == device);
+        let is_current = was_shaped && known.is_some();
+        let queues = self.queues[direction].insert(known.unwrap_or_else(|| Queues::new(device)));
+        if is_current {
+            return Ok(());
+        }
+        queues.reconcile(&self.netlink, &self.plan.shapes[direction], &self.maps.seats)
+    }
+
+    fn attach(&mut self, hook: Hook, device: IfIndex) -> Result<()> {
+        let attached = self.hooks.attach(&self.netlink, (&self.programs, &self.pins), hook, device);
+        if attached.with_context(|| format!("cannot attach to {}", self.interface.name))? {
+            self.note_repair(&format!("the program {} was detached", hook.program()));
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_persistent_rival_wins_and_a_rare_accident_is_always_repaired() {
+        let (start, mut rivalry) = (Instant::now(), Rivalry::default());
+        let mut at = |minutes: u64, is_taken| {
+            rivalry.may_restore(start + Duration::from_mins(minutes), is_taken)
+        };
+        assert!((0..10).all(|nth| at(6 * nth, true)));
+        assert_eq!(
+            [100, 101, 102, 103, 900].map(|minutes| at(minutes, true)),
+            [true, true, true, false, false]
+        );
+        assert!(at(901, false));
+    }
+}
