@@ -113,7 +113,7 @@ impl Flow {
         }
     }
 
-    /// Offers an event to `send`. One that is refused stays due.
+    /// Offers an event to `send`. One that is refused is made up for by the next, or by a sweep.
     #[inline(always)]
     pub fn report(
         &mut self,
@@ -123,11 +123,10 @@ impl Flow {
     ) {
         let revision = self.conversation.revision;
         let is_news = revision != self.reported_revision || self.reported_bytes == 0;
-        if send(&self.event(key), if is_news { Urgency::News } else { Urgency::Routine }) {
-            self.next_report = now + FLOW_REPORT_INTERVAL;
-            self.reported_revision = revision;
-            self.reported_bytes = self.bytes_in + self.bytes_out;
-        }
+        send(&self.event(key), if is_news { Urgency::News } else { Urgency::Routine });
+        self.next_report = now + FLOW_REPORT_INTERVAL;
+        self.reported_revision = revision;
+        self.reported_bytes = self.bytes_in + self.bytes_out;
     }
 }
 

@@ -14,7 +14,9 @@ pub const SMALL_FRAME: u32 = 32 * 1024;
 
 /// How long a connection that changed class stays in its old queue, waiting for that to empty.
 /// A saturating one never empties, and is moved at the price of one reordering.
-const MOVE_GRACE: Nanos = 20 * MILLISECOND;
+pub const MOVE_GRACE: Nanos = 20 * MILLISECOND;
+/// A standby leaf's queue is longer, until the new daemon has lowered the windows.
+pub const STANDBY_GRACE: Nanos = 400 * MILLISECOND;
 
 /// One direction of one connection.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -47,7 +49,7 @@ impl Lane {
     #[inline(always)]
     pub fn steer(
         &mut self,
-        borrowing_leaf: u32,
+        (borrowing_leaf, grace): (u32, Nanos),
         end: Seq,
         now: Nanos,
         shortcut: impl FnOnce() -> u32,
@@ -63,7 +65,7 @@ impl Lane {
             self.queued_until = end;
         } else if leaf != borrowing_leaf {
             if self.move_by == 0 {
-                self.move_by = now + MOVE_GRACE;
+                self.move_by = now + grace;
             } else if now >= self.move_by {
                 self.move_by = 0;
                 leaf = borrowing_leaf;
@@ -85,20 +87,20 @@ mod tests {
     #[test]
     fn a_connection_follows_its_queued_bytes_until_they_are_acknowledged() {
         let mut lane = Lane::default();
-        assert_eq!(lane.steer(11, Seq(u32::MAX - 9), SECOND, || 10), 10);
-        assert_eq!(lane.steer(11, Seq(u32::MAX), SECOND, || 0), 11);
-        assert_eq!(lane.steer(11, Seq(100), SECOND, || 10), 11);
+        assert_eq!(lane.steer((11, MOVE_GRACE), Seq(u32::MAX - 9), SECOND, || 10), 10);
+        assert_eq!(lane.steer((11, MOVE_GRACE), Seq(u32::MAX), SECOND, || 0), 11);
+        assert_eq!(lane.steer((11, MOVE_GRACE), Seq(100), SECOND, || 10), 11);
         lane.acknowledge(Seq(u32::MAX));
-        assert_eq!(lane.steer(11, Seq(200), SECOND, || 10), 11);
+        assert_eq!(lane.steer((11, MOVE_GRACE), Seq(200), SECOND, || 10), 11);
         lane.acknowledge(Seq(200));
-        assert_eq!(lane.steer(11, Seq(300), SECOND, || 10), 10);
+        assert_eq!(lane.steer((11, MOVE_GRACE), Seq(300), SECOND, || 10), 10);
     }
 
     #[test]
     fn a_change_of_class_waits_for_the_old_queue_but_not_for_ever() {
         let mut lane = Lane::default();
-        assert_eq!(lane.steer(11, Seq(1), SECOND, || 0), 11);
-        assert_eq!(lane.steer(21, Seq(1), SECOND, || 0), 11);
-        assert_eq!(lane.steer(21, Seq(1), SECOND + MOVE_GRACE, || 0), 21);
+        assert_eq!(lane.steer((11, MOVE_GRACE), Seq(1), SECOND, || 0), 11);
+        assert_eq!(lane.steer((21, MOVE_GRACE), Seq(1), SECOND, || 0), 11);
+        assert_eq!(lane.steer((21, MOVE_GRACE), Seq(1), SECOND + MOVE_GRACE, || 0), 21);
     }
 }

@@ -20,8 +20,8 @@ pub const MAX_FLOWS: usize = 131_072;
 pub const MAX_HANDSHAKES: usize = 8192;
 /// Names that the daemon may not have read yet. One that is evicted returns with its next use.
 pub const MAX_NAMES: usize = 16_384;
-/// Users that the broker has accepted. They are said only once, so no other name may evict them.
-pub const MAX_USERS: usize = 8192;
+/// Users and server names. They are said only once, so no client id or topic may evict them.
+pub const MAX_USERS: usize = 16_384;
 /// Topic ids whose names have passed in Metadata responses, kept for the next daemon.
 pub const MAX_TOPICS: usize = 65_536;
 /// Partitions in use whose bytes are being added up, counted once for each connection. Further ones
@@ -29,8 +29,8 @@ pub const MAX_TOPICS: usize = 65_536;
 pub const MAX_TALLIES: usize = 262_144;
 /// Networks in `destination` rules.
 pub const MAX_DESTINATIONS: usize = 4096;
-/// Room for some 50,000 events. When it is full, reports are put off, not lost.
-pub const EVENT_RING_BYTES: usize = 4 << 20;
+/// Room for some 20,000 events. When it is full, reports are put off, not lost.
+pub const EVENT_RING_BYTES: usize = 2 << 20;
 
 /// A class's seat: its place in the maps and in HTB, which it keeps through reloads and restarts.
 pub type ClassIndex = u32;

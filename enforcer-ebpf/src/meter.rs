@@ -127,6 +127,8 @@ pub struct Contract {
     pub owner: Slot,
     /// The most that a Fetch may ask for under its limits.
     pub fetch_bytes: u32,
+    /// The most that its limits and the link allow, in bytes a second.
+    pub fastest: u64,
 }
 
 impl Contract {

@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::window::Scale;
+
 pub const ETHERNET_HEADER: u32 = 14;
 pub const ETHERTYPE_IPV4: u16 = 0x0800;
 pub const ETHERTYPE_IPV6: u16 = 0x86dd;
@@ -209,7 +211,7 @@ fn tcp(bytes: &(impl Bytes + ?Sized), offset: u32, end: u32, segment: &mut Segme
 
 /// The window scale that a SYN offers (RFC 7323), if any.
 #[inline(always)]
-pub fn window_scale(bytes: &(impl Bytes + ?Sized), segment: &Segment) -> Option<u8> {
+pub fn window_scale(bytes: &(impl Bytes + ?Sized), segment: &Segment) -> Scale {
     const END: u8 = 0;
     const NOP: u8 = 1;
     const WINDOW_SCALE: u8 = 3;
@@ -224,11 +226,11 @@ pub fn window_scale(bytes: &(impl Bytes + ?Sized), segment: &Segment) -> Option<
         match option {
             [END, ..] => break,
             [NOP, ..] => at += 1,
-            [WINDOW_SCALE, _, scale] => return Some(scale.min(14)),
+            [WINDOW_SCALE, _, scale] => return Scale::new(scale.min(14)),
             [_, len, _] => at += u32::from(len),
         }
     }
-    None
+    Scale::default()
 }
 
 #[cfg(test)]
@@ -283,7 +285,7 @@ mod tests {
             let mut syn = tcp_with(&options);
             syn[12] = 0x70;
             let packet = ipv4(TCP, 0, &syn);
-            window_scale(&packet[..], &dissected(ETHERTYPE_IPV4, &packet).1)
+            window_scale(&packet[..], &dissected(ETHERTYPE_IPV4, &packet).1).shift()
         };
         assert_eq!(scale([2, 4, 3, 3, 1, 3, 3, 7]), Some(7));
         assert_eq!(scale([2, 4, 5, 180, 0, 3, 3, 7]), None);

@@ -55,6 +55,12 @@ pub struct Surge {
 impl Surge {
     pub const ALARM_INTERVAL: Nanos = SECOND / 10;
 
+    /// Whether there has been one of late.
+    #[inline(always)]
+    pub fn is_on(&self, now: Nanos) -> bool {
+        now < self.next_alarm.get() + 2 * Self::ALARM_INTERVAL
+    }
+
     /// Counts `bytes`, and tells whether to wake the daemon.
     #[inline(always)]
     pub fn count(&mut self, pace: &Pace, now: Nanos, bytes: u32) -> bool {

@@ -14,8 +14,8 @@ pub enum Damage {
 }
 
 impl Damage {
-    /// The broker's interface has the index 2. The last class is `system/control`'s green leaf.
-    pub const ALL: [Self; 10] = [
+    /// The broker's interface has the index 2. The last two are leaves of `system/control`.
+    pub const ALL: [Self; 11] = [
         Self::Command("ip link set kfe-in2 down"),
         Self::Command("ip link set kfe-back2 down"),
         Self::Command("ip link delete kfe-in2"),
@@ -25,6 +25,7 @@ impl Damage {
         Self::Link("ke_egress"),
         Self::Link("ke_return"),
         Self::Pins,
+        Self::Command("tc qdisc delete dev eth0 parent 4b45:13"),
         Self::Command("tc class delete dev eth0 classid 4b45:12"),
     ];
 
@@ -37,10 +38,12 @@ impl Damage {
     }
 }
 
-/// How many HTB classes, devices, pins and loaded programs there are.
+/// How many HTB classes and qdiscs, devices, pins and loaded programs there are.
 pub fn inventory(lab: &Lab) -> Result<[usize; 4]> {
     let lines = |command| lab.broker.run(command).map(|output| output.lines().count());
-    let classes = lines("tc class show dev eth0")? + lines("tc class show dev kfe-in2")?;
+    let classes = lines("tc class show dev eth0")?
+        + lines("tc class show dev kfe-in2")?
+        + lines("tc qdisc show")?;
     let programs =
         aya::programs::loaded_programs().flatten().filter(|one| one.name().starts_with(b"ke_"));
     Ok([classes, lines("ip -oneline link")?, lab::pins().len(), programs.count()])

@@ -97,7 +97,11 @@ impl<'a> Enforcer<'a> {
     /// The output of a command that must succeed.
     pub fn ask(&self, args: &[&str]) -> Result<String> {
         let Output { status, stdout, stderr } = command(self.lab, args)?.output()?;
-        ensure!(status.success(), "{args:?}: {}", String::from_utf8_lossy(&stderr));
+        ensure!(
+            status.success(),
+            "{args:?}: {}",
+            String::from_utf8_lossy(&[stdout.clone(), stderr].concat())
+        );
         Ok(String::from_utf8(stdout)?)
     }
 

@@ -14,6 +14,7 @@ pub mod java;
 pub mod lab;
 pub mod libraries;
 pub mod namespace;
+pub mod parsing;
 pub mod pki;
 pub mod process;
 pub mod samples;

@@ -29,14 +29,13 @@ const PACKET: f64 = 65_536.0;
 /// The sources of the streams that have the reservation, the limit and the dial.
 const SOURCES: [u8; 3] = [10, 11, 12];
 
-/// A tree in which each class may be at the top, below a parent or, for Kafka's flood, missing.
+/// A tree in which a class may be at the top, below a parent or, for Kafka's flood, missing.
 fn classes(rng: &mut Rng, dial: f64) -> String {
     let [reserved, limited, dialled] =
         SOURCES.map(|host| format!("match: {{ source: 10.77.1.{host} }}"));
     let mut all = vec![
         // Last in line to borrow, so that it has its reservation and no more.
         format!("name: reserved, {reserved}, reservation: {RESERVATION}, priority: -1"),
-        format!("name: limited, {limited}, reservation: {LIMIT}, limit: {LIMIT}"),
         format!("name: dial, {dialled}, reservation: {dial}, limit: {dial}"),
         "name: pay, match: { user: pay }, reservation: 2 MB/s".into(),
     ];
@@ -49,7 +48,9 @@ fn classes(rng: &mut Rng, dial: f64) -> String {
         0 => format!("{{ name: parent{n}, priority: -1, classes: [{{ {class} }}] }}"),
         _ => format!("{{ {class} }}"),
     };
-    format!("[{}]", all.iter().enumerate().map(placed).collect::<Vec<_>>().join(", "))
+    let moving = all.iter().enumerate().map(placed).collect::<Vec<_>>().join(", ");
+    // This one stays, since a class that is new starts with a burst of its own.
+    format!("[{moving}, {{ name: limited, {limited}, reservation: {LIMIT}, limit: {LIMIT} }}]")
 }
 
 /// Each stream's bytes so far, at each sampling: by source, and then by direction.
@@ -119,7 +120,7 @@ pub struct Stage<'a> {
 pub fn under_load<T>(lab: &Lab, work: impl FnOnce(&mut Stage) -> Result<T>) -> Result<(T, u64)> {
     let (_broker, jvm) = (Broker::start(lab, Setup::default())?, Jvm::start(lab, "clients")?);
     jvm.create_topic("pay", 1, true)?;
-    jvm.create_topic("etl", 1, false)?;
+    jvm.create_topic("etl", 2, false)?;
     let mut rng = Rng::with_seed(1);
     let enforcer = Some(Enforcer::start(lab, &classes(&mut rng, DIAL[0]))?);
     let mut stage = Stage { lab, jobs: Vec::new(), streams: Vec::new(), enforcer, rng };

@@ -3,6 +3,7 @@
 //! There is nothing to clean up: the lab's namespaces, files and processes end with its process.
 
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
@@ -41,7 +42,7 @@ pub fn prepare(needs: Needs) -> Result<Vec<String>> {
 }
 
 /// Both packages together, so that every task resolves the same features and shares one build.
-fn release(subcommand: &str) -> Command {
+pub fn release(subcommand: &str) -> Command {
     cargo([
         subcommand,
         "--release",
@@ -58,8 +59,11 @@ pub fn run(program: &str, needs: Needs, arguments: &[String]) -> Result<()> {
     Err(command(&runner[0], &runner[1..]).arg(program).args(arguments).exec().into())
 }
 
-pub fn test(filter: Option<&str>) -> Result<()> {
-    let runner = format!("target.'cfg(all())'.runner={:?}", prepare(Needs::AllClients)?);
+/// Tries another `binary` than the checkout's, if one is given.
+pub fn test(filter: Option<&str>, binary: Option<&Path>) -> Result<()> {
+    let mut runner = prepare(Needs::AllClients)?;
+    runner.extend(binary.map(|binary| format!("LAB_ENFORCER={}", binary.display())));
+    let runner = format!("target.'cfg(all())'.runner={runner:?}");
     release("build").run()?;
     // One at a time: a lab that shares its cores measures the other lab.
     release("test")

@@ -9,7 +9,9 @@ use crate::{clients, setup, toolchain};
 pub fn all() -> Result<()> {
     const DENY_WARNINGS: [&str; 2] = ["--", "-Dwarnings"];
     cargo(["fmt", "--all", "--check"]).run()?;
-    cargo(["clippy", "--locked", "--workspace", "--all-targets"]).args(DENY_WARNINGS).run()?;
+    cargo(["clippy", "--locked", "--workspace", "--all-targets", "--features=enforcer-lab/fuzz"])
+        .args(DENY_WARNINGS)
+        .run()?;
     toolchain::cargo_for_bpf("clippy")?.args(DENY_WARNINGS).run()?;
 
     setup::system_packages(Needs::AllClients)?;

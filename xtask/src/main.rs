@@ -1,8 +1,11 @@
 //! `cargo xtask`: every command does the set-up that it needs.
 
 mod clients;
+mod fuzz;
+mod kernels;
 mod lab;
 mod lint;
+mod package;
 mod setup;
 mod shell;
 #[path = "../../enforcer-user/build/toolchain.rs"]
@@ -29,7 +32,17 @@ enum Task {
     Test {
         /// Run only the tests whose names contain this.
         filter: Option<String>,
+        /// Run a smoke test on Debian's kernels instead, under qemu.
+        #[arg(long, conflicts_with_all = ["filter", "installed"])]
+        kernel: bool,
+        /// Try what the .deb and `cargo install` put in place instead.
+        #[arg(long, conflicts_with = "filter")]
+        installed: bool,
     },
+    /// Fuzz the frame parser and the other decoders.
+    Fuzz(fuzz::Fuzz),
+    /// Build a static binary, a .deb and an .rpm in target/packages.
+    Package,
     /// Measure the enforcer beside no guard and Kafka's quotas.
     #[command(disable_help_flag = true)]
     Bench {
@@ -60,9 +73,13 @@ fn run(task: Task) -> Result<()> {
         Task::Demo => lab::run("demo", Needs::Java, &[]),
         Task::Bench { arguments } => lab::run("bench", Needs::OlderKafka, &arguments),
         Task::Lint => lint::all(),
-        Task::Test { filter } => {
+        Task::Fuzz(fuzz) => fuzz.run(),
+        Task::Package => package::all().map(drop),
+        Task::Test { kernel: true, .. } => kernels::test(),
+        Task::Test { installed: true, .. } => package::test(),
+        Task::Test { filter, .. } => {
             cargo(["test", "--locked"]).args(&filter).run()?;
-            lab::test(filter.as_deref())
+            lab::test(filter.as_deref(), None)
         }
     }
 }

@@ -40,7 +40,7 @@ fn rust_source() -> Result<()> {
 }
 
 /// A line of `rustc -vV`.
-fn compiler(field: &str) -> Result<String> {
+pub fn compiler(field: &str) -> Result<String> {
     let report = rustc(&["-vV"])?;
     let value = report.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(": "));
     Ok(value.with_context(|| format!("rustc does not tell its {field}"))?.to_owned())
@@ -107,8 +107,19 @@ pub fn system_packages(needs: Needs) -> Result<()> {
         let output = command(words.next().unwrap_or_default(), words).env("PATH", path()).output();
         output.is_ok_and(|output| output.status.success())
     };
+    let missing = TOOLS.iter().filter(|(check, needed_by, _)| *needed_by <= needs && !works(check));
+    install_packages(&missing.map(|(.., packages)| *packages).collect::<Vec<_>>())
+}
+
+/// For programs that only one task needs, each with its package for apt. dnf finds it by its path.
+pub fn install(programs: &[(&str, &str)]) -> Result<()> {
+    let missing = programs.iter().filter(|(program, _)| !is_installed(program));
     let missing: Vec<_> =
-        TOOLS.iter().filter(|(check, needed_by, _)| *needed_by <= needs && !works(check)).collect();
+        missing.map(|(program, package)| (*package, format!("/usr/bin/{program}"))).collect();
+    install_packages(&missing.iter().map(|(apt, dnf)| [*apt, dnf]).collect::<Vec<_>>())
+}
+
+fn install_packages(missing: &[[&str; 2]]) -> Result<()> {
     if missing.is_empty() {
         return Ok(());
     }
@@ -119,7 +130,7 @@ pub fn system_packages(needs: Needs) -> Result<()> {
             .chain(words.iter().copied());
         command(words.next().unwrap_or_default(), words)
     };
-    let packages = |column: usize| missing.iter().map(move |(.., packages)| packages[column]);
+    let packages = |column: usize| missing.iter().map(move |packages| packages[column]);
     if is_installed("apt-get") {
         as_root(&["apt-get", "update"]).run()?;
         // Unlike `install`, this takes alternatives, since releases differ in their JDKs.

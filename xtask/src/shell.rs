@@ -10,6 +10,8 @@ use anyhow::{Context, Result, ensure};
 pub trait Run {
     /// Runs to the end, and fails unless the program succeeds.
     fn run(&mut self) -> Result<()>;
+    /// The same, and gives its output.
+    fn read(&mut self) -> Result<String>;
 }
 
 impl Run for Command {
@@ -18,6 +20,17 @@ impl Run for Command {
         let status = self.status().with_context(|| format!("cannot run {program}"))?;
         ensure!(status.success(), "{program} failed ({status})");
         Ok(())
+    }
+
+    fn read(&mut self) -> Result<String> {
+        let program = self.get_program().display().to_string();
+        let output = self.output().with_context(|| format!("cannot run {program}"))?;
+        ensure!(
+            output.status.success(),
+            "{program} failed: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        Ok(String::from_utf8(output.stdout)?)
     }
 }
 
@@ -51,8 +64,29 @@ pub fn path() -> String {
     env::var("PATH").unwrap_or_default() + ":/usr/sbin:/sbin"
 }
 
+pub fn which(program: &str) -> Result<PathBuf> {
+    let found = env::split_paths(&path()).map(|dir| dir.join(program)).find(|file| file.is_file());
+    found.with_context(|| format!("{program} is not installed"))
+}
+
 pub fn is_installed(program: &str) -> bool {
-    env::split_paths(&path()).any(|dir| dir.join(program).is_file())
+    which(program).is_ok()
+}
+
+pub fn empty_dir(dir: PathBuf) -> Result<PathBuf> {
+    if dir.exists() {
+        std::fs::remove_dir_all(&dir)?;
+    }
+    std::fs::create_dir_all(&dir)?;
+    Ok(dir)
+}
+
+/// Makes the folders on the way.
+pub fn copy(from: impl AsRef<Path>, to: PathBuf) -> Result<()> {
+    std::fs::create_dir_all(to.parent().unwrap_or(&to))?;
+    std::fs::copy(&from, to)
+        .map(drop)
+        .with_context(|| format!("cannot copy {}", from.as_ref().display()))
 }
 
 pub fn target_dir() -> Result<PathBuf> {
@@ -66,10 +100,7 @@ pub fn once(dir: &Path, recipe: &str, what: &str, make: impl FnOnce() -> Result<
         return Ok(());
     }
     eprintln!("xtask: {what}");
-    if dir.exists() {
-        std::fs::remove_dir_all(dir)?;
-    }
-    std::fs::create_dir_all(dir)?;
+    empty_dir(dir.into())?;
     make().with_context(|| format!("while {what}"))?;
     Ok(std::fs::write(stamp, recipe)?)
 }

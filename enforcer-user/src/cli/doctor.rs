@@ -30,7 +30,7 @@ impl Doctor {
         };
         let checkup = Checkup {
             machine: block_on(async { Ok(probes::machine(&plan)) })?,
-            daemon_answers: control::is_served(state_dir),
+            daemon_answers: control::is_served(state_dir).unwrap_or(true),
             // Before the listeners get connections of ours.
             interface: probes::interface(&policy).map_err(|error| format!("{error:#}")),
             references: Setup::around(policy.clone(), Vec::new(), &[])

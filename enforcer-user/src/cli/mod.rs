@@ -55,7 +55,7 @@ enum Command {
     /// Say why a connection, or a set of facts, is in its class, and what holds it back.
     Explain(Box<explain::Explain>),
     /// Stop the daemon, or clean up after a killed one, and restore the interface.
-    Detach(Format),
+    Detach(detach::Detach),
     /// Write the man pages, and completions for bash, fish and zsh.
     Generate(generate::Generate),
 }
@@ -127,7 +127,7 @@ pub fn main() -> ExitCode {
         Command::Connections(connections) => connections.run(&state_dir),
         Command::Topics(topics) => topics.run(&state_dir),
         Command::Explain(explain) => explain.run(&state_dir),
-        Command::Detach(format) => detach::run(&state_dir, &format),
+        Command::Detach(detach) => detach.run(&state_dir),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -186,7 +186,7 @@ fn errors_give_the_line_the_cause_and_the_fix() {
         (rule("source: 10.0.0.0/33"), "line 8: \"10.0.0.0/33\" is not an address"),
         (rule("- topic: t\n      - listener: 9093"), "line 9: port 9093 is not among `listeners`"),
         (format!("{HEAD}classes: [{nested}]"), "classes nest at most 5 deep"),
-        (format!("{HEAD}mode: observe"), "line 5: `mode: observe` is not supported"),
+        (format!("{HEAD}mode: watch"), "line 5: `mode` cannot be \"watch\""),
         (HEAD.replace("400 Mbit/s", "400"), "line 2: a capacity of 400 B/s is below the least"),
         (HEAD.replace("[9092]", "[9092, 9092]"), "line 3: port 9092 is listed twice"),
         (String::new(), "`interface` is missing"),

@@ -10,13 +10,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixSocket, UnixStream};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
-use crate::model::Facts;
+use crate::model::{ConnectionId, Facts};
 
 const SOCKET: &str = "control.sock";
 const MAX_REQUEST_BYTES: u64 = 64 << 10;
@@ -25,6 +25,8 @@ const PATIENCE: Duration = Duration::from_secs(15);
 /// How many callers may be slow to ask or to listen, and how many bytes may wait for them beside
 /// the latest answer. Past that, the oldest is cut off.
 const MAX_SLOW: (usize, usize) = (128, 32 << 20);
+/// How many connections are listed in one turn.
+const PART: usize = 500;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -48,15 +50,19 @@ pub struct Server {
     slow: VecDeque<(AbortHandle, usize)>,
 }
 
-pub fn is_served(state_dir: &Path) -> bool {
-    std::os::unix::net::UnixStream::connect(state_dir.join(SOCKET)).is_ok()
+/// None if this user may not know.
+pub fn is_served(state_dir: &Path) -> Option<bool> {
+    match std::os::unix::net::UnixStream::connect(state_dir.join(SOCKET)) {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => None,
+        connected => Some(connected.is_ok()),
+    }
 }
 
 impl Server {
     pub fn bind(state_dir: &Path) -> Result<Self> {
         let (path, dir) = (state_dir.join(SOCKET), state_dir.display());
         ensure!(
-            !is_served(state_dir),
+            is_served(state_dir) != Some(true),
             "another kafka-enforcer uses {dir}: give this one its own `--state-dir`"
         );
         let listen = || {
@@ -135,17 +141,36 @@ impl Server {
         self.send(call, line(answer));
     }
 
-    /// The same for a list that is too long to be held twice.
-    pub fn answer_list(&mut self, call: Call, items: impl Iterator<Item: Serialize>) {
-        let mut bytes = br#"{"Ok":"#.to_vec();
-        let _ = serde_json::Serializer::new(&mut bytes).collect_seq(items);
-        bytes.extend(b"}\n");
-        self.send(call, bytes);
+    /// The same for a list that is too long to make at once. The call comes back for each next
+    /// part, when the caller has taken the last.
+    pub fn answer_in_parts<T: Serialize>(
+        &mut self,
+        mut call: Call,
+        all: impl FnOnce() -> Vec<ConnectionId>,
+        item: impl Fn(ConnectionId) -> Option<T>,
+    ) {
+        let mut part = Vec::new();
+        let (mut rest, mut is_empty) = call.listing.take().unwrap_or_else(|| {
+            part.extend(br#"{"Ok":["#);
+            (all(), true)
+        });
+        for item in rest.drain(rest.len().saturating_sub(PART)..).filter_map(item) {
+            part.extend((!std::mem::take(&mut is_empty)).then_some(b','));
+            let _ = serde_json::to_writer(&mut part, &item);
+        }
+        if rest.is_empty() {
+            part.extend(b"]}\n");
+            return self.send(call, part);
+        }
+        let bytes = part.len() + size_of_val(&rest[..]);
+        call.listing = Some((rest, is_empty));
+        let task = self.reading.spawn(call.write(part));
+        self.wait_for(task, bytes);
     }
 
     fn send(&mut self, call: Call, line: Vec<u8>) {
         let bytes = line.len();
-        self.wait_for(tokio::spawn(call.write(line)).abort_handle(), bytes);
+        self.wait_for(tokio::spawn(async { drop(call.write(line).await) }).abort_handle(), bytes);
     }
 
     /// Gives a last answer, by which time the socket is gone.
@@ -175,6 +200,8 @@ pub struct Call {
     /// Whether the caller is root, or the daemon's own user.
     pub may_change: bool,
     stream: UnixStream,
+    /// What is left of a list, and whether none of it has been sent.
+    listing: Option<(Vec<ConnectionId>, bool)>,
 }
 
 impl Call {
@@ -188,11 +215,11 @@ impl Call {
         let mut line = String::new();
         let mut reader = BufReader::new((&mut stream).take(MAX_REQUEST_BYTES));
         timeout(PATIENCE, reader.read_line(&mut line)).await.ok()?.ok()?;
-        Some(Self { request: serde_json::from_str(&line).ok()?, may_change, stream })
+        Some(Self { request: serde_json::from_str(&line).ok()?, may_change, stream, listing: None })
     }
 
-    async fn write(mut self, line: Vec<u8>) {
-        let _ = timeout(PATIENCE, self.stream.write_all(&line)).await;
+    async fn write(mut self, bytes: Vec<u8>) -> Option<Self> {
+        timeout(PATIENCE, self.stream.write_all(&bytes)).await.ok()?.ok().map(|()| self)
     }
 }
 

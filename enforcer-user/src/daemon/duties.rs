@@ -1,6 +1,5 @@
 //! What the daemon does for the kernel, and how often.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,7 +10,7 @@ use tracing::warn;
 
 use crate::engine::Engine;
 use crate::kernel::{Datapath, Events};
-use crate::model::{Change, Direction, Endpoints, Observation, Policy};
+use crate::model::{Change, Direction, Observation, Policy};
 
 /// How often counters are read and shares retuned: while anything is held back, and otherwise.
 pub const ROUND: Duration = Duration::from_millis(25);
@@ -55,9 +54,8 @@ pub struct Duties {
     pub engine: Engine,
     pub datapath: Datapath,
     pub events: Events,
-    /// Connections in the kernel that the engine did not know at the last look, and how many events
-    /// had then found the ring full.
-    strays: (HashSet<Endpoints>, u64),
+    /// How many events had found the ring full at the last look.
+    refused: u64,
     last: Times,
     /// When the counters were last read, and how long that took.
     measured: (Instant, Duration),
@@ -65,8 +63,8 @@ pub struct Duties {
 
 impl Duties {
     pub fn new(engine: Engine, datapath: Datapath, events: Events) -> Self {
-        let (strays, last) = Default::default();
-        Self { engine, datapath, events, strays, last, measured: (Instant::now(), Duration::ZERO) }
+        let (refused, last) = Default::default();
+        Self { engine, datapath, events, refused, last, measured: (Instant::now(), Duration::ZERO) }
     }
 
     /// Nothing that fails while running is a reason to stop protecting the rest.
@@ -93,12 +91,10 @@ impl Duties {
         enacted
     }
 
-    /// Moves connections to the classes of a new plan, and hurries those that they have left.
+    /// Moves connections to the classes of a new plan.
     pub fn follow_plan(&mut self, changes: Vec<Change>) {
         self.apply(changes);
         self.measure();
-        let drained = self.datapath.drain();
-        self.note(drained);
     }
 
     pub fn observe(&mut self, observations: Result<Vec<Observation>>) {
@@ -128,7 +124,8 @@ impl Duties {
         if self.last.expiry.was_over(EXPIRE_INTERVAL + leisure) {
             let changes = self.engine.expire(Instant::now());
             self.apply(changes);
-            self.clear_strays();
+            self.make_up_for_events();
+            release_free_memory();
         }
         if self.last.repair.was_over(REPAIR_INTERVAL.0) {
             self.datapath.repair(self.last.thorough_repair.was_over(REPAIR_INTERVAL.1));
@@ -164,17 +161,21 @@ impl Duties {
             (start, start.elapsed().min(self.measured.1 * 3 / 2 + Duration::from_micros(100)));
     }
 
-    /// Clears out connections whose every event found the ring full.
-    fn clear_strays(&mut self) {
+    fn make_up_for_events(&mut self) {
         let health = self.datapath.health().unwrap_or_default();
         let refused = health.troubles.get(Trouble::EventsFull.name()).copied().unwrap_or(0);
-        if refused == self.strays.1 && self.strays.0.is_empty() {
-            return;
+        if refused != std::mem::replace(&mut self.refused, refused) {
+            let all = self.datapath.sweep(&mut self.events);
+            self.observe(all);
         }
-        let unknown: HashSet<_> =
-            self.datapath.connections().filter(|one| !self.engine.knows(one)).collect();
-        let forgotten = unknown.intersection(&self.strays.0).copied().map(Change::Forget).collect();
-        self.strays = (unknown, refused);
-        self.apply(forgotten);
     }
+}
+
+/// glibc keeps what a start, a reload or a growing table has freed, which is tens of megabytes.
+fn release_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it has no preconditions.
+    unsafe {
+        libc::malloc_trim(0)
+    };
 }

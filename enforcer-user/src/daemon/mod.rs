@@ -24,11 +24,11 @@ use tracing::{info, warn};
 
 use crate::engine::Engine;
 use crate::kernel::{self, Prepared};
-use crate::model::{Mode, Policy, Reloaded};
+use crate::model::{Mode, Observation, Policy, Reloaded};
 
 enum End {
     /// Restore the interface, and then answer the call.
-    Stop(Option<Call>),
+    Stop(Option<Box<Call>>),
     /// Leave all in place for the next daemon.
     Leave,
 }
@@ -63,8 +63,10 @@ pub async fn run(config: &Path, state_dir: &Path, keep_on_exit: bool) -> Result<
                 duties.round();
                 poll.ask(duties.engine.questions(Instant::now()));
             }
-            call = server.next() => if let Some(end) = daemon.answer(call) {
-                break end;
+            call = server.next() => match daemon.answer(call) {
+                Some(end) => break end,
+                // Many calls at once must not keep the timer from its turn.
+                None => tokio::task::yield_now().await,
             },
             _ = hangup.recv() => daemon.ask_for_reload(None),
             Some((call, setup)) = reloader.next() => {
@@ -112,7 +114,7 @@ impl Daemon {
 
         // The last daemon here may have had another interface, or one that is gone.
         let before = state_dir::interface(state_dir);
-        let cleaned = kernel::remove_leftovers(|name| name.is_none() || name == before.as_deref());
+        let cleaned = kernel::remove_leftovers(before.as_deref());
         if let Err(error) = cleaned.and(state_dir::note_interface(state_dir, &policy.interface)) {
             warn!("{error:#}");
         }
@@ -142,10 +144,11 @@ impl Daemon {
             self.server.share_with(setup.socket_group)?;
             Ok((setup, poll))
         };
-        let (Setup { policy, warnings, topics, .. }, poll) =
+        let (Setup { policy, warnings, mut topics, .. }, poll) =
             setup.and_then(admit).context("the old policy stays in force")?;
         (self.poll, self.scan) = (poll, TopicScan::new(&policy.log_dirs));
         let enacted = self.duties.reload(policy.clone());
+        topics.extend(policy.cluster.is_none().then_some(Observation::Members(Vec::new())));
         self.duties.observe(Ok(topics));
         warnings.iter().for_each(|warning| warn!("{warning}"));
         let (summary, classes) = summary(&policy);
@@ -162,12 +165,16 @@ impl Daemon {
             Request::Detach | Request::Reload if !call.may_change => {
                 server.answer(call, &Err::<(), _>(anyhow!("only root may change anything")));
             }
-            Request::Detach => return Some(End::Stop(Some(call))),
+            Request::Detach => return Some(End::Stop(Some(call.into()))),
             Request::Reload => self.ask_for_reload(Some(call)),
             Request::Status => {
                 server.answer(call, &datapath.health().map(|health| engine.snapshot(health)))
             }
-            Request::Connections => server.answer_list(call, engine.connections(now)),
+            Request::Connections => server.answer_in_parts(
+                call,
+                || engine.open_connections(),
+                |id| engine.connection(now, id),
+            ),
             Request::Topics => server.answer(call, &Ok(engine.topics(now))),
             Request::ExplainFacts(facts) => server.answer(call, &engine.explain_facts(&facts)),
             Request::ExplainConnection(peer) => {
@@ -191,10 +198,10 @@ impl Daemon {
                 return Ok(());
             }
             End::Leave => None,
-            End::Stop(call) => call,
+            End::Stop(call) => call.map(|call| *call),
         };
         let removed = datapath.remove().map(|()| interface);
-        state_dir::forget_interface(state_dir);
+        removed.iter().for_each(|_| state_dir::forget_interface(state_dir));
         server.close(call, &removed).await;
         removed.map(|interface| info!("{interface} is as it was"))
     }

@@ -1,9 +1,9 @@
 //! What is known of one connection, and the class that follows from it.
 
-use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use enforcer_ebpf::flow::LIGHT;
+use indexmap::IndexMap;
 
 use super::gauge::Gauge;
 use super::groups::{Belonging, ClientKey};
@@ -31,7 +31,8 @@ pub struct Connection {
     pub early_groups: Vec<(Name, Option<Subject>)>,
     pub last_seen: Instant,
     pub gauges: PerDirection<Gauge>,
-    pub uses: HashMap<(Direction, Subject), Use>,
+    /// Most have one, for which a `HashMap` would make room for four.
+    pub uses: IndexMap<(Direction, Subject), Use>,
     pub mix: Mix,
     /// Over all partitions.
     pub lag: Option<u64>,
@@ -42,7 +43,7 @@ pub struct Connection {
     /// What the kernel has: that class, or a copy of it.
     pub leaf: ClassId,
     /// The use that its copy was last named after.
-    lead: Option<(Direction, Subject)>,
+    lead: Option<Box<(Direction, Subject)>>,
 }
 
 /// A partition that a connection produces to or fetches from.
@@ -68,7 +69,7 @@ impl Connection {
             early_groups: Vec::new(),
             last_seen: now,
             gauges: PerDirection::from_fn(|direction| Gauge::new(now, state.bytes[direction])),
-            uses: HashMap::new(),
+            uses: IndexMap::new(),
             mix: Mix::default(),
             lag: None,
             held_lag: None,
@@ -82,7 +83,7 @@ impl Connection {
     pub fn leading_use(&self, now: Instant) -> Option<&(Direction, Subject)> {
         let score = |(key, used): &(&(Direction, Subject), &Use)| {
             used.recent.get(now)
-                * if self.lead.as_ref() == Some(key) { LEAD_HYSTERESIS } else { 1.0 }
+                * if self.lead.as_deref() == Some(key) { LEAD_HYSTERESIS } else { 1.0 }
         };
         let deciding = self.uses.iter().filter(|(_, used)| used.class == self.class);
         deciding.max_by(|a, b| score(a).total_cmp(&score(b))).map(|(key, _)| key)
@@ -91,8 +92,9 @@ impl Connection {
     /// What it goes by in its class, if that is divided.
     pub fn copy_name(&mut self, now: Instant, policy: &Policy, topics: &Topics) -> Option<Name> {
         let each = policy[self.class].each.as_ref()?;
-        self.lead = each.follows_records().then(|| self.leading_use(now).cloned()).flatten();
-        application::copy_name(each, &self.classify(policy, topics, self.lead.as_ref()).0)
+        self.lead =
+            each.follows_records().then(|| self.leading_use(now).cloned().map(Box::new)).flatten();
+        application::copy_name(each, &self.classify(policy, topics, self.lead.as_deref()).0)
     }
 
     pub fn client_key(&self) -> Option<ClientKey> {
@@ -187,6 +189,7 @@ impl Connection {
         if !room && !self.uses.contains_key(&key) {
             return;
         }
+        self.uses.reserve_exact(usize::from(self.uses.is_empty()));
         let used = self.uses.entry(key).or_insert(Use {
             recent: Recent::new(now),
             class,

@@ -8,7 +8,7 @@ use enforcer_ebpf::maps::MAX_COPIES;
 use super::tree::Tree;
 use crate::model::{ClassId, ConnectionId, Direction, Name, Policy, Rate};
 
-/// A connection that sends anything is heard of every second.
+/// A connection that sends anything is heard of every second, and the leisure after that.
 const AT_REST: Duration = Duration::from_secs(5);
 const EXPIRY: Duration = Duration::from_secs(60);
 /// HTB lets every leaf send a packet or two a minute without asking its ancestors, and these repay
@@ -33,6 +33,7 @@ struct Pool {
 
 pub struct Copies {
     pub tree: Tree,
+    pub leisure: Duration,
     /// By the class that they divide.
     pools: HashMap<ClassId, Pool>,
     named: HashMap<ClassId, Copy>,
@@ -47,10 +48,19 @@ pub struct Copies {
 
 impl Copies {
     pub fn new(policy: &Policy) -> Self {
-        let (pools, named, homeless, renamed) = Default::default();
+        let (leisure, pools, named, homeless, renamed) = Default::default();
         let classes = policy.classes.iter().filter(|class| class.each.is_some()).count();
         let set_aside = (MAX_COPIES - COMMON_COPIES) / classes.max(1);
-        Self { tree: Tree::new(policy), pools, named, set_aside, common: 0, homeless, renamed }
+        Self {
+            tree: Tree::new(policy),
+            leisure,
+            pools,
+            named,
+            set_aside,
+            common: 0,
+            homeless,
+            renamed,
+        }
     }
 
     pub fn name(&self, leaf: ClassId) -> Option<&Name> {
@@ -95,7 +105,13 @@ impl Copies {
         true
     }
 
-    fn lend(
+    /// The names that have a copy and no connection, with their classes. They may be in debt.
+    pub fn absent(&self) -> impl Iterator<Item = (ClassId, &Name)> {
+        let absent = self.named.iter().filter(|(_, copy)| copy.connections.is_empty());
+        absent.filter_map(|(&leaf, copy)| Some((self.tree[leaf].parent?, &copy.name)))
+    }
+
+    pub fn lend(
         &mut self,
         now: Instant,
         policy: &Policy,
@@ -114,8 +130,9 @@ impl Copies {
         if let Some(&(last_used, oldest)) = pool.by_age.first()
             && pool.free.is_empty()
         {
-            let (has_gone, is_idle) =
-                (self.named[&oldest].connections.is_empty(), now - last_used >= AT_REST);
+            let has_gone = self.named[&oldest].connections.is_empty();
+            let is_idle =
+                now - last_used >= if has_gone { AT_REST } else { AT_REST + self.leisure };
             if if may_grow { has_gone && is_idle } else { has_gone || is_idle } {
                 self.release(class, oldest);
             }

@@ -146,7 +146,7 @@ fn conflicts(policy: &Policy, facts: &InterfaceFacts, daemon_answers: bool) -> V
             "conflicts",
             Warning,
             format!("a daemon that is gone has left {name} shaped"),
-            "start another, or run `kafka-enforcer detach`",
+            format!("start another, or run `kafka-enforcer detach --interface {name}`"),
         ));
     }
     if facts.programs_ahead > 0 {

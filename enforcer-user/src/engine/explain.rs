@@ -19,7 +19,7 @@ use crate::model::*;
 const NOTABLE: f64 = 0.01;
 
 pub fn status(now: Instant, all: &Connections, connection: &Connection) -> ConnectionStatus {
-    let Connections { policy, topics, copies, leisure, .. } = all;
+    let Connections { policy, topics, copies, .. } = all;
     let ConnectionState { endpoints, identity, from_start, .. } = &connection.state;
     let mut bytes = HashMap::<&TopicRef, f64>::new();
     for ((_, subject), used) in &connection.uses {
@@ -41,7 +41,9 @@ pub fn status(now: Instant, all: &Connections, connection: &Connection) -> Conne
         topics: busiest.into_iter().map(|(topic, _)| topics.label(topic)).collect(),
         class: path(policy, copies, connection.leaf),
         mixed: !mix(policy, connection).is_empty(),
-        rate: PerDirection::from_fn(|direction| connection.gauges[direction].rate(now, *leisure)),
+        rate: PerDirection::from_fn(|direction| {
+            connection.gauges[direction].rate(now, copies.leisure)
+        }),
         lag: connection.lag,
     }
 }

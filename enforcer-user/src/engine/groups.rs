@@ -107,8 +107,9 @@ impl Groups {
             return;
         }
         let has_rivals = client.groups.len() > 1 || self.from_cluster.contains_key(key);
+        let mut is_news = !client.groups.contains_key(&group);
         let membership = client.groups.entry(group).or_default();
-        let mut is_news = membership.seen_on.insert(connection);
+        concerned.extend(membership.seen_on.insert(connection).then_some(connection));
         if let Some(Subject { topic, partition }) =
             subject.filter(|_| self.subjects < MAX_SUBJECTS_IN_ALL)
         {

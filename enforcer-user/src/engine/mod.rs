@@ -77,6 +77,10 @@ impl Engine {
     /// Takes over from an earlier daemon. Gives the changes that are to follow the new [`Plan`].
     pub fn inherit(&mut self, now: Instant, inheritance: Inheritance) -> Vec<Change> {
         inheritance.observations.into_iter().for_each(|one| self.connections.observe(now, one));
+        if !inheritance.classes.is_empty() {
+            // Windows stay lowered until there are readings to go by.
+            Direction::BOTH.iter().for_each(|&one| self.controls[one].outlook.note_surge(now));
+        }
         self.connections.inherit(now, inheritance.classes);
         self.replan(now)
     }
@@ -171,10 +175,6 @@ impl Engine {
         self.after_new_copies(changes)
     }
 
-    pub fn knows(&self, endpoints: &Endpoints) -> bool {
-        self.connections.knows(endpoints)
-    }
-
     pub fn unnamed_topics(&self) -> usize {
         self.connections.topics.unnamed().len()
     }
@@ -184,8 +184,12 @@ impl Engine {
         Questions { topic_ids, new_consumers: self.connections.has_new_consumer(now) }
     }
 
-    pub fn connections(&self, now: Instant) -> impl Iterator<Item = ConnectionStatus> {
-        self.connections.open().map(move |one| explain::status(now, &self.connections, one))
+    pub fn open_connections(&self) -> Vec<ConnectionId> {
+        self.connections.open_ids()
+    }
+
+    pub fn connection(&self, now: Instant, id: ConnectionId) -> Option<ConnectionStatus> {
+        Some(explain::status(now, &self.connections, self.connections.get(id)?))
     }
 
     pub fn topics(&self, now: Instant) -> Vec<TopicStatus> {
@@ -193,7 +197,7 @@ impl Engine {
         let lags = uses.filter_map(|((_, subject), used)| Some((subject, used.lag()?)));
         self.connections.partitions.list(
             now,
-            self.connections.leisure,
+            self.connections.copies.leisure,
             &self.connections.topics,
             lags,
         )

@@ -126,9 +126,10 @@ fn class(
     let (terms, link) = (&tree[id].terms, tree.capacity[direction].shaped());
     let (reservation, limit) = (terms.reservation[direction], terms.limit[direction]);
     let tightest = tree.tightest_limit(id, direction);
+    let fastest = tightest.unwrap_or(link).min(link);
     let quantum = tuner::quantum(share - reservation);
     let queue = Queue {
-        size: tightest.unwrap_or(link).min(link).during(QUEUE_TIME).max(MIN_QUEUE).min(most_queued),
+        size: fastest.during(QUEUE_TIME).max(MIN_QUEUE).min(most_queued),
         assured: allowance(framed(own_part(reservation)), BURST),
         quantum,
         tuning: Tuning { quantum, ceiling: None },
@@ -142,6 +143,7 @@ fn class(
         peak: limit.map(|limit| ceiling(terms, direction, limit)),
         green,
         fetch_bytes: tightest.map(|limit| pressure::fetch_bytes(limit, 1.0)),
+        fastest,
         queue: tree[id].children.is_empty().then_some(queue),
     }
 }

@@ -29,7 +29,8 @@ fn topic_of(folder: &str) -> Option<&str> {
     partition.parse::<u32>().is_ok().then_some(topic)
 }
 
-fn id_in(metadata: &str) -> Option<TopicId> {
+/// From the text of `partition.metadata`.
+pub fn id_in(metadata: &str) -> Option<TopicId> {
     TopicId::parse(metadata.lines().find_map(|line| line.strip_prefix("topic_id:"))?.trim())
 }
 

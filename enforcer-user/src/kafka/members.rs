@@ -97,7 +97,7 @@ fn subjects(topic: &str, partitions: &[i32]) -> Vec<Subject> {
 
 /// These bytes are whatever the group's leader wrote. The generated decoder would reserve memory
 /// for any count that they state, so they are read here.
-fn classic_assignment(mut bytes: Bytes) -> Option<Vec<Subject>> {
+pub fn classic_assignment(mut bytes: Bytes) -> Option<Vec<Subject>> {
     let _version = bytes.try_get_i16().ok()?;
     let mut assigned = Vec::new();
     for _ in 0..bytes.try_get_i32().ok()? {

@@ -11,3 +11,5 @@ mod tls;
 
 pub use cluster::Cluster;
 pub use greeting::greet;
+pub use members::classic_assignment;
+pub use properties::jaas_options;

@@ -86,7 +86,7 @@ fn sasl(properties: &Properties) -> Result<(String, Arc<SASLConfig>)> {
 }
 
 /// The options in `Module required key="value" key=value;`.
-fn jaas_options(config: &str) -> HashMap<String, String> {
+pub fn jaas_options(config: &str) -> HashMap<String, String> {
     let (mut tokens, mut chars) = (Vec::<Option<String>>::new(), config.chars().peekable());
     while let Some(first) = chars.next() {
         let mut token = String::new();

@@ -46,7 +46,7 @@ impl Events {
     }
 
     /// All that the maps tell of what happened before this daemon.
-    pub(super) fn inherit(&mut self, maps: &mut Maps) -> Result<Inheritance> {
+    pub(super) fn inherit(&mut self, maps: &mut Maps, policy: &Policy) -> Result<Inheritance> {
         let (mut unread, mut is_empty) = (Vec::new(), false);
         // Enough to empty the ring once, however fast it is filled.
         for _ in 0..layout::EVENT_RING_BYTES / size_of::<SightingEvent>() / MAX_BATCH + 1 {
@@ -62,10 +62,22 @@ impl Events {
             let (id, name) = (TopicId(id), Name::from_wire(name.as_bytes()));
             observations.push(Observation::TopicName { id, name, source: TopicSource::Metadata });
         })?;
+        let mut outdated = Vec::new();
         entries(maps.flows.map(), |key: FlowKey, flow: Flow| {
-            alive.insert(ConnectionId(flow.conversation.flow));
-            observations.push(decoder.connection(flow.event(&key)));
+            let (talk, ends) = (&flow.conversation, endpoints(&key));
+            let is_followed_rightly =
+                policy.listener(policy.listener_of(&ends)).is_some_and(|listener| {
+                    listener.is_read() == (talk.is_tls == 0)
+                        && (listener.role == Role::Replication) == (flow.is_replication != 0)
+                });
+            if is_followed_rightly {
+                alive.insert(ConnectionId(talk.flow));
+                observations.push(decoder.connection(flow.event(&key)));
+            } else {
+                outdated.push(ends);
+            }
         })?;
+        outdated.iter().try_for_each(|ends| maps.forget(ends))?;
         observations
             .extend(unread.into_iter().filter(|one| !matches!(one, Observation::Connection(..))));
         entries(self.tallies.map(), |sighting: Sighting, tally: Tally| {
@@ -74,6 +86,15 @@ impl Events {
                 .extend(decoder.sighting(sighting, Amount { bytes: 0, ..tally.unreported }));
         })?;
         Ok(Inheritance { observations, classes: maps.assignments(|id| alive.contains(&id))? })
+    }
+
+    /// Every connection as it is now, to make up for events that found the ring full.
+    pub(super) fn sweep(&mut self, maps: &Maps) -> Result<Vec<Observation>> {
+        let mut all = Vec::new();
+        entries(maps.flows.map(), |key, flow: Flow| {
+            all.push(self.decoder.connection(flow.event(&key)))
+        })?;
+        Ok(all)
     }
 
     /// Waits for events, and gives those that are there. Cancelling it loses none.
@@ -155,9 +176,10 @@ impl Decoder {
     }
 
     /// The next daemon will need the name, and no client will say it again.
-    fn user(&mut self, hash: NameHash) -> Option<Name> {
+    fn lasting_name(&mut self, hash: NameHash) -> Option<Name> {
         let name = self.name(hash)?;
-        if self.kept_users.len() >= layout::MAX_USERS {
+        // Those in use are then written again, long before the map would evict them.
+        if self.kept_users.len() >= layout::MAX_USERS / 4 {
             self.kept_users.clear();
         }
         if self.kept_users.insert(hash) {
@@ -184,11 +206,13 @@ impl Decoder {
         let identity = Identity {
             client_id: self.name(client_id),
             user: self
-                .user(user)
+                .lasting_name(user)
                 .map(|user| if has(FlowEvent::SCRAM) { unescaped(user) } else { user }),
             software: software
                 .map(|(name, version)| format!("{} {}", name.raw(), version.raw()).as_str().into()),
-            sni: self.name(server_name).map(|name| name.raw().to_ascii_lowercase().as_str().into()),
+            sni: self
+                .lasting_name(server_name)
+                .map(|name| name.raw().to_ascii_lowercase().as_str().into()),
         };
         let state = ConnectionState {
             endpoints: endpoints(&event.key),

@@ -11,17 +11,17 @@ use super::{clsact, sys};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Hook {
+    /// On the far end of the veth pair. It is attached and pinned before any packet is sent there.
+    Return,
     Ingress,
     Egress,
-    /// On the far end of the veth pair.
-    Return,
 }
 
 impl Hook {
-    pub const ALL: [Self; 3] = [Self::Ingress, Self::Egress, Self::Return];
+    pub const ALL: [Self; 3] = [Self::Return, Self::Ingress, Self::Egress];
 
     pub fn program(self) -> &'static str {
-        ["ke_ingress", "ke_egress", "ke_return"][self as usize]
+        ["ke_return", "ke_ingress", "ke_egress"][self as usize]
     }
 
     pub fn is_incoming(self) -> bool {

@@ -15,7 +15,7 @@ use rtnetlink::packet_route::tc::{TcAttribute, TcHandle, TcMessage};
 use super::netlink::{IfIndex, Netlink};
 use super::seats::{Seat, Seats};
 use super::tc::{self, Qdisc, Reply, TCA_OPTIONS, nla, option};
-use crate::model::{Allowance, Bytes, ClassId, Rate, Shape};
+use crate::model::{Allowance, Bytes, ClassId, Rate, Shape, framed};
 
 /// "KE". A root qdisc with this handle is ours.
 const MAJOR: u16 = 0x4b45;
@@ -56,6 +56,10 @@ impl Minor {
 
     pub fn seat(self) -> Option<Seat> {
         Some(Seat(u32::from(self.0.checked_sub(FIRST_MINOR)? / 4)))
+    }
+
+    pub fn queue_handle(self) -> TcHandle {
+        TcHandle { major: self.0, minor: 0 }
     }
 
     pub fn handle(self) -> TcHandle {
@@ -120,15 +124,25 @@ impl Class {
         let (class, minor) = (&shape.classes[id.index()], |part| Minor::of(seats.of(id), part));
         let parent = class.parent.map_or(LINK, |parent| Minor::of(seats.of(parent), Part::Node));
         let node = Self::plain(minor(Part::Node), parent, class.assured, class.ceiling);
+        // A node's ceiling may have been raised for small packets when the daemon died.
+        let lineage =
+            std::iter::successors(Some(class), |one| Some(&shape.classes[one.parent?.index()]));
+        let burst = lineage.filter_map(|one| Some(one.peak?.burst)).max();
+        let within_limits = burst.map(|burst| Allowance {
+            rate: framed(class.fastest),
+            burst: Bytes(framed(Rate(burst.0)).0),
+        });
         let leaves = class.queue.map(|queue| {
             // The meter bounds what enters the green leaf, so HTB need never hold it back.
             let green = Self {
                 queue: Some(("pfifo", SHORT_QUEUE)),
                 ..Self::plain(minor(Part::Green), node.minor, open(shape), open(shape))
             };
+            // With no rate of its own, it cannot add to the borrowing leaf's beyond their limit.
             let standby = Self {
                 minor: minor(Part::Standby),
-                assured: queue.assured,
+                assured: Allowance::default(),
+                ceiling: within_limits.unwrap_or(open(shape)),
                 quantum: queue.quantum,
                 prio: id.precedence() as u32,
                 queue: Some(("bfifo", queue.size.0 as u32)),
@@ -136,6 +150,7 @@ impl Class {
             };
             let borrowing = Self {
                 minor: minor(Part::Borrowing),
+                assured: queue.assured,
                 ceiling: queue.tuning.ceiling.unwrap_or(open(shape)),
                 quantum: queue.tuning.quantum,
                 ..standby
@@ -184,8 +199,7 @@ impl Class {
     /// Likewise its queue, if it is a leaf.
     pub fn put_queue(&self, netlink: &Netlink, device: IfIndex) -> Result<()> {
         let Some((kind, limit)) = self.queue else { return Ok(()) };
-        let handle = TcHandle { major: self.minor.0, minor: 0 };
-        let fifo = tc::address(device, handle, self.minor.handle());
+        let fifo = tc::address(device, self.minor.queue_handle(), self.minor.handle());
         let fifo = tc::with_options(fifo, kind, TcAttribute::Other(nla(TCA_OPTIONS, &limit)));
         netlink
             .change(NewQueueDiscipline(fifo), NLM_F_CREATE | NLM_F_REPLACE)

@@ -98,10 +98,20 @@ impl Interface {
         )
     }
 
-    /// Adding a qdisc to a virtual device with a queue length of zero sets that to 1,000.
-    pub fn restore_queue_length(&self, netlink: &Netlink) -> Result<()> {
-        if self.queue_length == 0 {
-            let link = LinkUnspec::new_with_index(self.index.0).txqueuelen(0).build();
+    pub fn has_no_queue(&self) -> bool {
+        self.queue_length == 0
+    }
+
+    /// Adding a qdisc to a virtual device with a queue length of zero sets that to 1,000. It must
+    /// stay so meanwhile, or the queue that replaces a deleted one would drop everything.
+    pub fn restore_no_queue(netlink: &Netlink, index: IfIndex) -> Result<()> {
+        let found = netlink.ask(GetLink(LinkUnspec::new_with_index(index.0).build()), 0);
+        if found
+            .ok()
+            .and_then(|mut all| Self::of(all.pop()?))
+            .is_some_and(|one| one.queue_length == 1000)
+        {
+            let link = LinkUnspec::new_with_index(index.0).txqueuelen(0).build();
             netlink.change(SetLink(link), 0).context("cannot restore the queue length")?;
         }
         Ok(())

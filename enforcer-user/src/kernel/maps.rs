@@ -203,11 +203,6 @@ impl Maps {
         self.save_settings()
     }
 
-    pub(super) fn set_interface(&mut self, interface: u32) -> Result<()> {
-        self.current.interface = interface;
-        self.save_settings()
-    }
-
     pub(super) fn set_leisure(&mut self, leisure: Duration) -> Result<()> {
         self.current.leisure = leisure.as_nanos() as Nanos;
         self.save_settings()
@@ -286,10 +281,6 @@ impl Maps {
             local_port: local.port(),
         };
         removed(self.flows.remove(&Raw(key)))
-    }
-
-    pub(super) fn connections(&self) -> impl Iterator<Item = Endpoints> {
-        self.flows.keys().flatten().map(|key| endpoints(&key.0))
     }
 
     /// By [`ClassId`], and without what only the queues know.
@@ -386,6 +377,7 @@ fn contract(shape: &Shape, seats: &Seats, id: ClassId, direction: Direction) -> 
         first_limit: limit_from(Some(id)),
         next_limit: limit_from(class(id).parent),
         owner: slot(seats, class(id).parent.filter(|_| class(id).is_copy).unwrap_or(id), direction),
+        fastest: class(id).fastest.0,
         fetch_bytes: class(id).fetch_bytes.map_or(u32::MAX, narrow),
     }
 }

@@ -11,13 +11,14 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
 use enforcer_ebpf::stored::{FORMAT, LASTING};
-use rustix::mount::MountFlags;
 
 use super::netlink::IfIndex;
 use super::programs::OBJECT;
 use super::sys;
 
 const MOUNT: &str = "/sys/fs/bpf";
+/// An empty folder, for an interface whose queue length was zero.
+const NO_QUEUE: &str = "had-no-queue";
 const BUILD_PREFIX: &str = "build-";
 
 /// The folder for maps whose layout only these programs know.
@@ -61,13 +62,6 @@ pub fn check() -> Result<()> {
         .with_context(|| format!("cannot write to {}: run as root", nearest.display()))
 }
 
-/// Mounts the file system if that is needed and allowed, as `tc` and `bpftool` do.
-pub fn mount() {
-    if !is_mounted() {
-        let _ = rustix::mount::mount("bpf", MOUNT, "bpf", MountFlags::NOSUID, c"mode=0700");
-    }
-}
-
 /// The interfaces of this network namespace that have a folder, whether or not they still exist.
 pub fn interfaces() -> Result<Vec<IfIndex>> {
     let (dir, prefix) = prefix()?;
@@ -92,6 +86,14 @@ impl Pins {
 
     pub fn link(&self, program: &str) -> PathBuf {
         self.0.join(program)
+    }
+
+    pub fn note_no_queue(&self) {
+        let _ = fs::create_dir(self.0.join(NO_QUEUE));
+    }
+
+    pub fn had_no_queue(&self) -> bool {
+        self.0.join(NO_QUEUE).exists()
     }
 
     /// The folders of maps that another release has made.

@@ -16,8 +16,8 @@ use super::{Events, Maps};
 
 pub static OBJECT: &[u8] = aya::include_bytes_aligned!(env!("TC_OBJECT"));
 
-/// All maps but the log's.
-const PINNED: [&str; 17] = [
+/// All maps that hold anything from one packet to the next, but the log's.
+const PINNED: [&str; 18] = [
     "SEATS",
     "USERS",
     "TOPICS",
@@ -34,6 +34,7 @@ const PINNED: [&str; 17] = [
     "TROUBLES",
     "EVENTS",
     "FLOWS",
+    "HANDSHAKES",
     "STATE",
 ];
 

@@ -11,12 +11,14 @@ use super::seats::{Seat, Seats};
 use super::tc::Load;
 use crate::model::{Bytes, ClassId, Shape};
 
-/// A class that is no longer needed stays at least until its connections have moved on, and at
-/// most so long. What it then still holds is dropped, and sent again.
-const DRAINING: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(10));
+/// A class that is no longer needed stays as it is until its connections have moved on, and is then
+/// hurried for at most so long. What it then still holds is dropped, and sent again.
+const DRAINING: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(10));
 
 pub struct Queues {
     pub device: IfIndex,
+    /// Whether the tree is known to follow the shape.
+    pub is_current: bool,
     /// What has been put, as far as it is known to be still there.
     installed: HashMap<Minor, Class>,
     /// Those that no shape needs, and since when.
@@ -29,7 +31,7 @@ impl Queues {
     /// For a device that has our root qdisc, with any classes.
     pub fn new(device: IfIndex) -> Self {
         let (installed, draining, drops) = Default::default();
-        Self { device, installed, draining, drops }
+        Self { device, is_current: false, installed, draining, drops }
     }
 
     pub fn reconcile(&mut self, netlink: &Netlink, shape: &Shape, seats: &Seats) -> Result<()> {
@@ -37,7 +39,12 @@ impl Queues {
         let classes = ids.flat_map(|id| Class::all_of(shape, seats, id));
         let wanted: Vec<_> = [Class::link(shape)].into_iter().chain(classes).collect();
         let mut found = HashMap::new();
-        htb::scan(netlink, self.device, |minor, parent, _| _ = found.insert(minor, parent))?;
+        htb::scan(netlink, self.device, |minor, parent, reply| {
+            found.insert(minor, parent);
+            if reply.info() != u32::from(minor.queue_handle()) {
+                self.installed.entry(minor).and_modify(|class| class.queue = None);
+            }
+        })?;
         // HTB cannot move a class. Only a tree whose seats were lost or ran out asks for that.
         if wanted.iter().any(|one| found.get(&one.minor).is_some_and(|at| *at != one.parent)) {
             htb::remove_root(netlink, self.device)?;
@@ -51,18 +58,14 @@ impl Queues {
         }
         self.draining.retain(|minor, _| found.contains_key(minor));
         found.keys().for_each(|minor| _ = self.draining.entry(*minor).or_insert_with(Instant::now));
+        self.is_current = true;
         Ok(())
     }
 
-    /// The same for one class.
-    pub fn update(
-        &mut self,
-        netlink: &Netlink,
-        shape: &Shape,
-        seats: &Seats,
-        id: ClassId,
-    ) -> Result<()> {
-        Class::all_of(shape, seats, id).try_for_each(|class| self.put(netlink, class))
+    /// The same for one class. If that fails, the next reconciliation finds out why.
+    pub fn update(&mut self, netlink: &Netlink, shape: &Shape, seats: &Seats, id: ClassId) {
+        self.is_current &=
+            Class::all_of(shape, seats, id).all(|class| self.put(netlink, class).is_ok());
     }
 
     fn put(&mut self, netlink: &Netlink, class: Class) -> Result<()> {
@@ -81,7 +84,7 @@ impl Queues {
 
     /// Hurries the classes that are no longer needed, and deletes those that are empty.
     pub fn drain(&mut self, netlink: &Netlink, shape: &Shape) -> Result<()> {
-        if self.draining.is_empty() {
+        if self.draining.values().all(|since| since.elapsed() < DRAINING.0) {
             return Ok(());
         }
         let mut found = HashMap::new();
@@ -97,16 +100,15 @@ impl Queues {
         let mut has_children = HashSet::new();
         for (&minor, &(parent, load, since)) in deepest_first {
             let is_empty = load.backlog == Bytes(0) && !has_children.contains(&minor);
-            let patience = if is_empty { DRAINING.0 } else { DRAINING.1 };
+            let (age, patience) = (since.elapsed(), if is_empty { DRAINING.0 } else { DRAINING.1 });
             let hurried = Class::draining(shape, minor, parent);
-            if since.elapsed() >= patience && htb::remove_class(netlink, self.device, minor).is_ok()
-            {
+            if age >= patience && htb::remove_class(netlink, self.device, minor).is_ok() {
                 self.draining.remove(&minor);
                 self.installed.remove(&minor);
                 continue;
             }
             has_children.insert(parent);
-            if self.installed.insert(minor, hurried) != Some(hurried) {
+            if age >= DRAINING.0 && self.installed.insert(minor, hurried) != Some(hurried) {
                 hurried.put(netlink, self.device)?;
             }
         }

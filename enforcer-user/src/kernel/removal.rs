@@ -15,12 +15,28 @@ use super::{clsact, privileges, tc, veth};
 /// Removing a qdisc drops what it holds, so it gets this long to empty first.
 const DRAIN_TIME: Duration = Duration::from_secs(1);
 
+/// By interface.
+#[derive(Default)]
+pub struct Leftovers {
+    pub removed: Vec<String>,
+    /// They are enforcing, and may be waiting for another daemon.
+    pub spared: Vec<String>,
+}
+
 /// Detaches before it deletes anything. True if there was anything.
-pub fn everything(netlink: &Netlink, interface: IfIndex, hooks: &mut Hooks) -> Result<bool> {
+pub fn everything(
+    netlink: &Netlink,
+    interface: IfIndex,
+    hooks: &mut Hooks,
+    had_no_queue: bool,
+) -> Result<bool> {
     let pins = Pins::of(interface)?;
     let had_filters = hooks.stop_steering(netlink, &pins, interface)?;
     let had_devices = devices(netlink, interface)?;
     hooks.detach(&pins, Hook::Return)?;
+    if had_no_queue || pins.had_no_queue() {
+        Interface::restore_no_queue(netlink, interface)?;
+    }
     Ok(pins.remove()? | had_filters | had_devices)
 }
 
@@ -36,9 +52,9 @@ pub fn devices(netlink: &Netlink, interface: IfIndex) -> Result<bool> {
     Ok(htb::remove_root(netlink, interface)? | veth::remove(netlink, interface)?)
 }
 
-/// Removes what daemons that are gone have left in this network namespace, on the interfaces that
-/// are `chosen` by name, and names those. One that no longer exists has no name.
-pub fn leftovers(chosen: impl Fn(Option<&str>) -> bool) -> Result<Vec<String>> {
+/// Removes what daemons that are gone have left in this network namespace: on the interface that is
+/// `named`, and wherever it enforces nothing.
+pub fn leftovers(named: Option<&str>) -> Result<Leftovers> {
     let netlink = Netlink::connect()?;
     let all = Interface::all(&netlink)?;
     let name_of = |index| all.iter().find(|one| one.index == index).map(|one| one.name.as_str());
@@ -56,14 +72,23 @@ pub fn leftovers(chosen: impl Fn(Option<&str>) -> bool) -> Result<Vec<String>> {
         }
     }
 
-    let mut cleaned = Vec::new();
-    for index in touched.into_iter().filter(|index| chosen(name_of(*index))) {
-        let Some(_claim) = Claim::on(index)? else { continue };
-        privileges::to_detach()?;
-        if everything(&netlink, index, &mut Hooks::open(&Pins::of(index)?))? {
-            cleaned.push(name_of(index).unwrap_or("an interface that is gone").to_owned());
+    let mut found = Leftovers::default();
+    for index in touched {
+        let (name, pins) = (name_of(index), Pins::of(index)?);
+        if Claim::is_taken(index) {
+            continue;
+        } else if let Some(name) = name.filter(|_| name != named)
+            && (pins.exist()
+                || clsact::is_attached(&netlink, index)?
+                || veth::has_tcx_program(&netlink, index))
+        {
+            found.spared.push(name.into());
+        } else if let Some(_claim) = Claim::on(index)? {
+            privileges::to_detach()?;
+            if everything(&netlink, index, &mut Hooks::open(&pins), false)? {
+                found.removed.push(name.unwrap_or("an interface that is gone").into());
+            }
         }
     }
-    cleaned.sort();
-    Ok(cleaned)
+    Ok(found)
 }

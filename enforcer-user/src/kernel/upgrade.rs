@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use aya::maps::MapData;
 use bytemuck::{Zeroable, pod_read_unaligned};
 use enforcer_ebpf::flow::Flow;
-use enforcer_ebpf::maps::FlowKey;
+use enforcer_ebpf::maps::{FlowEvent, FlowKey};
 use enforcer_ebpf::stored::FlowRecord;
 
 use super::maps::{Maps, Raw, endpoints};
@@ -33,15 +33,20 @@ pub fn take_over(
                 return;
             };
             let is_known = |Raw(flow): Raw<Flow>| {
-                flow.conversation.flow == record.id
-                    && flow.conversation.identity.user == record.identity.user
+                let talk = flow.conversation;
+                // One whose start our own programs have seen is not the one on record.
+                if talk.flow == record.id {
+                    talk.identity.user == record.identity.user || talk.identity.user != 0
+                } else {
+                    talk.flags & FlowEvent::FROM_START != 0
+                }
             };
             if record.closed != 0 || maps.flows.get(&Raw(key), 0).is_ok_and(is_known) {
                 return;
             }
             let mut flow = Flow::zeroed();
             let talk = &mut flow.conversation;
-            talk.open(listener.tls || listener.role != Role::Client, None);
+            talk.open(!listener.is_read(), None);
             (talk.flow, talk.identity, talk.flags) = (record.id, record.identity, record.flags);
             flow.is_replication = (listener.role == Role::Replication).into();
             flow.path = sockets::path(diag, interface, &endpoints(&key)).unwrap_or_default();

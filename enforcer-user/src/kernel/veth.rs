@@ -41,6 +41,12 @@ pub fn find(netlink: &Netlink, interface: IfIndex) -> Option<Pair> {
     Some(Pair { shaper: end(SHAPER)?, far_end: end(FAR_END)? })
 }
 
+/// Only ours would be there.
+pub fn has_tcx_program(netlink: &Netlink, interface: IfIndex) -> bool {
+    let programs = |pair: Pair| super::sys::tcx_programs(pair.far_end.index.0, true).ok();
+    find(netlink, interface).and_then(programs).is_some_and(|ids| !ids.is_empty())
+}
+
 /// Creates the pair, or brings it up. Also tells whether either was needed.
 pub fn ensure(netlink: &Netlink, interface: IfIndex) -> Result<(Pair, bool)> {
     let (shaper, far_end) = (name(SHAPER, interface), name(FAR_END, interface));

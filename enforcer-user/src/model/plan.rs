@@ -51,6 +51,8 @@ pub struct ClassShape {
     pub green: Allowance,
     /// The most that a Fetch may ask for under its limits.
     pub fetch_bytes: Option<Bytes>,
+    /// The most that those and the link allow.
+    pub fastest: Rate,
     /// Only for classes that hold connections.
     pub queue: Option<Queue>,
 }

@@ -148,6 +148,13 @@ pub struct Listener {
     pub tls: bool,
 }
 
+impl Listener {
+    /// Whether its frames are parsed.
+    pub fn is_read(self) -> bool {
+        self.role == Role::Client && !self.tls
+    }
+}
+
 /// How the daemon may ask the cluster.
 #[derive(Debug)]
 pub struct ClusterAccess {

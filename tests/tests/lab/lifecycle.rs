@@ -130,3 +130,37 @@ fn a_huge_file_and_an_alias_bomb_are_refused_at_once() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn the_daemon_set_has_a_file_a_command_and_capabilities_that_work() -> Result<()> {
+    use serde::Deserialize;
+    let documents = serde_yaml::Deserializer::from_str(include_str!(
+        "../../../configs/kubernetes/daemonset.yaml"
+    ));
+    let [config, set] =
+        &documents.map(serde_yaml::Value::deserialize).collect::<Result<Vec<_>, _>>()?[..]
+    else {
+        panic!("two documents")
+    };
+    let container = &set["spec"]["template"]["spec"]["containers"][0];
+    let words = |list: &serde_yaml::Value| serde_yaml::from_value::<Vec<String>>(list.clone());
+    let capabilities =
+        words(&container["securityContext"]["capabilities"]["add"])?.join(",+").to_lowercase();
+
+    let lab = Lab::new(Link::default())?;
+    let mut run = lab.broker.command("setpriv");
+    run.args([
+        &format!("--bounding-set=-all,+{capabilities}"),
+        "--pdeathsig=keep",
+        &enforcer::binary()?,
+    ]);
+    run.args(&words(&container["command"])?[1..]).arg("--state-dir").arg(lab.path("state"));
+    run.arg("--config").arg(enforcer::save(&lab, config["data"]["config.yaml"].as_str().unwrap())?);
+    for _ in 0..2 {
+        let enforcer = Enforcer::watch(&lab, &mut run)?;
+        assert_eq!(enforcer.status()?.health.faults, [""; 0]);
+        enforcer.stop()?;
+        assert!(!enforcer_lab::lab::pins().is_empty());
+    }
+    Ok(())
+}

@@ -146,6 +146,7 @@ fn two_daemons_on_one_machine_leave_each_other_alone() -> Result<()> {
     first.end(Signal::KILL)?;
     other.end(Signal::KILL)?;
     assert_eq!(second("detach")?.output()?.stdout, b"detached from eth1\n");
+    assert!(refusal(&mut second("detach")?).contains("add `--interface eth0`"));
     wait_for_rates(&far, 1.5..2.5)?;
 
     // The first one's state directory now serves the other interface.

@@ -11,7 +11,7 @@ use enforcer_ebpf::meter::{Bucket, Contract, Nanos, Pace, Slot};
 use enforcer_ebpf::packet::{Bytes, Segment};
 use enforcer_ebpf::pressure::Pressure;
 
-use crate::maps::{self, NAMES, PRESSURES, SETTINGS, TALLIES, value};
+use crate::maps::{self, NAMES, NEW_NAME, PRESSURES, SETTINGS, TALLIES, value};
 
 /// Searching costs about a nanosecond a byte. One connection may search a few large frames at once
 /// and then slowly, and all together about a tenth of a core's worth.
@@ -91,7 +91,10 @@ impl Host for Packet {
 
     #[inline(always)]
     fn learn_name(&self, hash: NameHash, name: &Name) {
-        let _ = NAMES.insert(hash, name, u64::from(BPF_NOEXIST));
+        if let Some(copy) = value(NEW_NAME.get_ptr_mut(0)) {
+            *copy = *name;
+            let _ = NAMES.insert(hash, &*copy, u64::from(BPF_NOEXIST));
+        }
     }
 
     #[inline(always)]

@@ -65,13 +65,23 @@ pub fn leaf<const INCOMING: bool>(packet: &Packet, segment: &Segment, mut port: 
             report::<INCOMING>(segment, flow, now);
         }
     }
-    (if INCOMING { ke_shape_in } else { ke_shape_out })(skb, segment, flow, now)
+    let leaf = (if INCOMING { ke_shape_in } else { ke_shape_out })(skb, segment, flow, now);
+    // With no daemon to do it, closed connections would fill the map.
+    if !INCOMING && segment.has(Segment::FIN | Segment::RST) && now >= packet.settings.lease {
+        forget(segment);
+    }
+    leaf
 }
 
-// The next two are not inlined, which keeps their keys off the stack that the parser needs.
+// The next three are not inlined, which keeps their keys off the stack that the parser needs.
 #[inline(never)]
 fn find<const INCOMING: bool>(segment: &Segment) -> Option<&'static mut Flow> {
     value(FLOWS.get_ptr_mut(&FlowKey::of(segment, INCOMING)))
+}
+
+#[inline(never)]
+fn forget(outgoing: &Segment) {
+    let _ = FLOWS.remove(&FlowKey::of(outgoing, false));
 }
 
 #[inline(never)]
@@ -100,16 +110,22 @@ fn parse<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut Fl
 fn shake_hands<const INCOMING: bool>(packet: &Packet, segment: &Segment, key: &FlowKey) {
     let (mut handshake, scale) = (Handshake::default(), window_scale(packet, segment));
     if INCOMING {
-        handshake.path.client_scale = scale.map(Scale::new).unwrap_or_default();
+        handshake.path.client_scale = scale;
     } else {
         // Only our own SYN proves that a new connection has taken the place of an old one.
         let _ = FLOWS.remove(key);
     }
     if !INCOMING && segment.has(Segment::ACK) {
-        let asked = value(HANDSHAKES.get_ptr_mut(key)).map(|asked| asked.path.client_scale);
-        handshake.path.client_scale =
-            if scale.is_some() { asked.unwrap_or_default() } else { Scale::new(0) };
-        handshake.path.broker_scale = Scale::new(scale.unwrap_or(0));
+        let path = &mut handshake.path;
+        (path.client_scale, path.broker_scale) = if scale == Scale::default() {
+            (Scale::new(0), Scale::new(0))
+        } else {
+            (
+                value(HANDSHAKES.get_ptr_mut(key))
+                    .map_or(Scale::default(), |asked| asked.path.client_scale),
+                scale,
+            )
+        };
         (handshake.first_request, handshake.first_response) = (segment.ack, segment.seq.plus(1));
         handshake.answered = packet.now;
     }

@@ -23,9 +23,9 @@ const ON_DEMAND: usize = BPF_F_NO_PREALLOC as usize;
 pub static SETTINGS: Array<Settings, 1> = Array::new();
 #[btf_map]
 pub static PORTS: Array<Port, 65_536> = Array::new();
-/// The class of the host's own traffic, by its peer.
+/// The class of the host's own traffic, by its peer. Older kernels replace nothing in a full trie.
 #[btf_map]
-pub static DESTINATIONS: LpmTrie<Address, ClassIndex, { MAX_DESTINATIONS + 1 }, ON_DEMAND> =
+pub static DESTINATIONS: LpmTrie<Address, ClassIndex, { MAX_DESTINATIONS + 2 }, ON_DEMAND> =
     LpmTrie::new();
 #[btf_map]
 static CONTRACTS: Array<Contract, SLOTS> = Array::new();
@@ -62,6 +62,9 @@ static EVENTS: RingBuf<u64, EVENT_RING_BYTES> = RingBuf::new();
 pub static FLOWS: HashMap<FlowKey, Flow, MAX_FLOWS, ON_DEMAND> = HashMap::new();
 #[btf_map]
 pub static HANDSHAKES: LruHashMap<FlowKey, Handshake, MAX_HANDSHAKES> = LruHashMap::new();
+/// Linux 6.1 takes no map's new value from what a global function was passed.
+#[btf_map]
+pub static NEW_NAME: PerCpuArray<Name, 1> = PerCpuArray::new();
 #[btf_map]
 static STATE: Array<State, 1> = Array::new();
 

@@ -3,9 +3,9 @@
 use bytemuck::Zeroable;
 use enforcer_ebpf::flow::{Flow, Half};
 use enforcer_ebpf::kafka::SpotKind;
-use enforcer_ebpf::lane::SMALL_FRAME;
-use enforcer_ebpf::maps::{CONTROL_CLASS, CREDIT_CLASS, REPLICATION_CLASS, slot};
-use enforcer_ebpf::meter::{self, Colour, Pace};
+use enforcer_ebpf::lane::{MOVE_GRACE, SMALL_FRAME, STANDBY_GRACE};
+use enforcer_ebpf::maps::{CONTROL_CLASS, CREDIT_CLASS, ClassIndex, REPLICATION_CLASS, slot};
+use enforcer_ebpf::meter::{self, Colour, Contract, MILLISECOND, Nanos, Pace, SECOND};
 use enforcer_ebpf::packet::{Segment, Seq};
 use enforcer_ebpf::{edit, window};
 
@@ -15,6 +15,8 @@ use crate::maps::{self, ASSIGNED, Classes, PATHS, value};
 
 /// What one connection may send as control traffic: a login, a join and its heartbeats.
 const SMALL_TALK: Pace = Pace::new(2000, 32_000);
+/// What may wait of a class's rate, for each connection, while there is no daemon.
+const STANDBY_QUEUE: Nanos = 8 * MILLISECOND;
 
 /// Acts on a segment that has been parsed, and gives its leaf.
 #[inline(always)]
@@ -85,8 +87,13 @@ fn acknowledge<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &
         return;
     };
     let (mut field, mtu) = (segment.window, packet.settings.mtu);
-    let by_share =
-        pressure.map(|one| flow.path.window(one.connection_rate, one.connection_queue, mtu, shift));
+    let (mut rate, mut queue) =
+        pressure.map_or((0, 0), |one| (one.connection_rate, one.connection_queue));
+    if packet.now >= packet.settings.lease {
+        rate = standby_rate(packet, class, !INCOMING);
+        queue = rate / (SECOND / STANDBY_QUEUE);
+    }
+    let by_share = (rate != 0).then(|| flow.path.window(rate, queue, mtu, shift));
     // What follows a frame on credit meets a slow class, and must not do so in large packets.
     let by_credit = credit_left.map(|left| left + 2 * mtu);
     if by_share.is_some() || by_credit.is_some() {
@@ -99,6 +106,15 @@ fn acknowledge<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &
     if !INCOMING {
         flow.timer.offer(segment.ack.plus(u32::from(field) << shift), packet.now);
     }
+}
+
+/// Without a daemon, a sender under a limit or on a full link gets a window that carries all that
+/// its class could have. It costs no speed, and spares the queues. Zero for any other.
+#[inline(always)]
+fn standby_rate(packet: &Packet, class: ClassIndex, incoming: bool) -> u64 {
+    let Some(contract) = maps::contract(slot(class, incoming)) else { return 0 };
+    let is_full = || incoming && maps::state().is_some_and(|state| state.surge.is_on(packet.now));
+    if contract.first_limit != Contract::NO_LIMIT || is_full() { contract.fastest } else { 0 }
 }
 
 /// Counts new bytes towards their turn, and decides whether they go on credit.
@@ -192,7 +208,9 @@ fn steer<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut Fl
                 is_small && !on_credit && meter::take_lane(&mut Classes, own, now, wire_bytes);
             if may { contract.green_leaf } else { 0 }
         };
-        let steered = half.lane.steer(packet.queue(contract), segment.end(), now, green);
+        let grace =
+            if half.lane.queued_in() == contract.standby_leaf { STANDBY_GRACE } else { MOVE_GRACE };
+        let steered = half.lane.steer((packet.queue(contract), grace), segment.end(), now, green);
         (counted_in, leaf) = if on_credit { (credit, UNTOUCHED) } else { (own, steered) };
     }
     let mut colour = meter::mark(&mut Classes, counted_in, now, segment.len, headers);

@@ -41,11 +41,10 @@ pub struct Connections {
     pub census: Census,
     pub topics: Topics,
     pub partitions: Partitions,
-    pub leisure: Duration,
     uses: usize,
     /// When each closed, the earliest first.
     closed: VecDeque<(Instant, ConnectionId)>,
-    /// Until when those that an earlier daemon classed may stay where the rules would not put them.
+    /// Those that may stay where an earlier daemon put them, though the rules would not, and since when.
     inherited: (Option<Instant>, HashSet<ConnectionId>),
     /// Those that are yet to be matched against a new policy, the busiest last.
     stale: Vec<ConnectionId>,
@@ -73,7 +72,6 @@ impl Connections {
             groups: Groups::default(),
             topics: Topics::default(),
             partitions: Partitions::default(),
-            leisure: Duration::ZERO,
             uses: 0,
             closed: VecDeque::new(),
             inherited: Default::default(),
@@ -87,8 +85,12 @@ impl Connections {
         }
     }
 
-    pub fn knows(&self, endpoints: &Endpoints) -> bool {
-        self.by_endpoints.contains_key(endpoints)
+    pub fn open_ids(&self) -> Vec<ConnectionId> {
+        self.all.iter().filter(|(_, one)| !one.state.closed).map(|(id, _)| *id).collect()
+    }
+
+    pub fn get(&self, id: ConnectionId) -> Option<&Connection> {
+        self.all.get(&id).map(Box::as_ref)
     }
 
     pub fn open(&self) -> impl Iterator<Item = &Connection> {
@@ -197,7 +199,14 @@ impl Connections {
                 self.newest_consumer = Some(now);
             }
         }
-        connection.count((now, self.leisure), &self.policy, &self.topics, key, progress, room);
+        connection.count(
+            (now, self.copies.leisure),
+            &self.policy,
+            &self.topics,
+            key,
+            progress,
+            room,
+        );
         self.to_choose.insert(id);
     }
 
@@ -232,7 +241,7 @@ impl Connections {
         }
         let seconds = (self.all.len() + self.uses) / PER_SECOND_OF_LEISURE;
         let leisure = Duration::from_secs(seconds as u64).min(MOST_LEISURE);
-        if leisure != std::mem::replace(&mut self.leisure, leisure) {
+        if leisure != std::mem::replace(&mut self.copies.leisure, leisure) {
             self.changes.push(Change::Leisure(leisure));
         }
         std::mem::take(&mut self.changes)

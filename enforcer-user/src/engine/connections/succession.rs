@@ -6,14 +6,18 @@ use std::time::{Duration, Instant};
 
 use super::Connections;
 use crate::engine::census::Census;
+use crate::engine::connection::Connection;
 use crate::engine::copies::Copies;
 use crate::engine::keys;
 use crate::model::*;
 
 /// By then a connection's topics and group have been seen again.
 const RELEARNING: Duration = Duration::from_secs(6);
-/// How many connections are matched against a new policy in one round.
-const REMATCHED_AT_ONCE: usize = 500;
+/// A reader that assigns its own partitions shows its group only when it commits.
+const RELEARNING_A_GROUP: Duration = Duration::from_secs(900);
+/// How many rules may be tried in one round, on behalf of a new policy. A connection counts as
+/// trying at least the second number.
+const RULES_AT_ONCE: (usize, usize) = (1_000_000, 100);
 
 impl Connections {
     /// Each connection stays in a class that still exists, until [`Self::catch_up`] gets to it.
@@ -32,7 +36,7 @@ impl Connections {
             self.policy.classes.iter().map(|class| by_path.get(&class.path).copied()).collect();
         let default = policy.default_class();
         let old_copies = std::mem::replace(&mut self.copies, Copies::new(&policy));
-        self.census = Census::default();
+        (self.census, self.copies.leisure) = (Census::default(), old_copies.leisure);
         let mut stale = Vec::new();
         for (&id, connection) in &mut self.all {
             let class = kept[connection.class.index()];
@@ -42,13 +46,20 @@ impl Connections {
             connection.class = class.unwrap_or(default);
             connection.leaf = self.copies.join(now, &policy, connection.class, name, id);
             self.census.enter(connection);
-            self.to_rematch.extend(class.is_none().then_some(id));
-            let rates = Direction::BOTH.map(|one| connection.gauges[one].rate(now, self.leisure));
+            if class.is_none() || !awaits_group(&policy, connection) {
+                self.inherited.1.remove(&id);
+            }
+            let rates =
+                Direction::BOTH.map(|one| connection.gauges[one].rate(now, old_copies.leisure));
             stale.push((rates[0] + rates[1], id));
+        }
+        for (class, name) in old_copies.absent() {
+            if let Some(class) = kept[class.index()].filter(|&class| policy[class].each.is_some()) {
+                self.copies.lend(now, &policy, class, name.clone());
+            }
         }
         stale.sort_unstable();
         self.stale = stale.into_iter().map(|(_, id)| id).collect();
-        self.inherited = Default::default();
         self.lag_thresholds = policy.lag_thresholds();
         self.policy = policy;
     }
@@ -66,20 +77,46 @@ impl Connections {
                 self.to_place.insert(id);
             }
         }
-        self.inherited.0 = Some(now + RELEARNING);
+        self.inherited.0 = Some(now);
     }
 
     /// Takes up the next of the connections whose class is in doubt, or that have ended.
     pub fn catch_up(&mut self, now: Instant) {
         self.forget_closed(now);
-        if self.inherited.0.is_some_and(|until| now >= until) {
-            self.stale.extend(std::mem::take(&mut self.inherited).1);
+        if let Some(age) = self
+            .inherited
+            .0
+            .map(|at| now - at)
+            .filter(|age| *age >= RELEARNING + self.copies.leisure)
+        {
+            let may_stay = |id: &ConnectionId| {
+                age < RELEARNING_A_GROUP
+                    && self.all.get(id).is_some_and(|one| awaits_group(&self.policy, one))
+            };
+            self.stale.extend(self.inherited.1.extract_if(|id| !may_stay(id)));
+            if self.inherited.1.is_empty() {
+                self.inherited = Default::default();
+            }
         }
-        let next = self.stale.len().saturating_sub(REMATCHED_AT_ONCE);
-        self.to_rematch.extend(self.stale.drain(next..));
+        let (mut budget, rules) = (RULES_AT_ONCE.0, self.policy.classes.len().max(RULES_AT_ONCE.1));
+        while let Some(id) = self.stale.pop_if(|_| budget > 0) {
+            budget = budget
+                .saturating_sub(rules * self.all.get(&id).map_or(0, |one| 1 + one.uses.len()));
+            self.to_rematch.insert(id);
+        }
     }
 
     pub fn assignments(&self) -> impl Iterator<Item = Change> {
         self.all.iter().map(|(&id, connection)| Change::Assign(id, connection.leaf))
     }
+}
+
+/// Whether a group that is not known could be what keeps a connection in its class.
+fn awaits_group(policy: &Policy, connection: &Connection) -> bool {
+    let mut conditions = policy
+        .lineage(connection.class)
+        .flat_map(|id| &policy[id].rules)
+        .flat_map(Rule::conditions);
+    connection.belonging.groups.is_empty()
+        && conditions.any(|one| matches!(one, Condition::Name(NameKey::Group, _)))
 }

@@ -25,20 +25,20 @@ fn a_reload_moves_connections_and_keeps_the_keys_of_what_stays() {
 #[test]
 fn a_large_table_is_matched_again_in_parts() {
     let mut bench = Bench::new("[]");
-    (1..=1200).for_each(|id| bench.open(id, "job"));
+    (1..=12_000).for_each(|id| bench.open(id, "job"));
     reload(&mut bench, "[{ name: jobs, match: { client_id: job } }]");
-    let moved = [(); 3].map(|()| {
-        let moved = (1..=1200).filter(|id| bench.class(*id) == "jobs").count();
+    let moved = [(); 2].map(|()| {
+        let moved = (1..=12_000).filter(|id| bench.class(*id) == "jobs").count();
         let changes = bench.engine.catch_up(bench.now);
         bench.apply(changes);
         moved
     });
-    assert_eq!(moved, [500, 1000, 1200]);
+    assert_eq!(moved, [10_000, 12_000]);
 }
 
 #[test]
 fn an_inherited_connection_keeps_its_class_until_its_facts_could_be_known() {
-    let mut bench = Bench::new(TENANTS);
+    let mut bench = Bench::new(&format!("{TENANTS}\n  - {{ name: flink, match: {{ group: g }} }}"));
     let state = |port| ConnectionState {
         endpoints: Endpoints {
             peer: ([10, 1, 1, 1], port).into(),
@@ -50,10 +50,10 @@ fn an_inherited_connection_keeps_its_class_until_its_facts_could_be_known() {
         closed: false,
     };
     let inheritance = Inheritance {
-        observations: (1..=3)
+        observations: (1..=4)
             .map(|id| Observation::Connection(ConnectionId(id), state(id as u16)))
             .collect(),
-        classes: [(1, "etl"), (2, "etl"), (3, "gone")]
+        classes: [(1, "etl"), (2, "etl"), (3, "gone"), (4, "flink")]
             .map(|(id, path)| (ConnectionId(id), keys::of_path(path)))
             .into(),
     };
@@ -64,5 +64,5 @@ fn an_inherited_connection_keeps_its_class_until_its_facts_could_be_known() {
     bench.records(1, Direction::Produce, "etl", 1000);
     let changes = bench.engine.catch_up(bench.now + Duration::from_secs(7));
     bench.apply(changes);
-    assert_eq!([1, 2].map(|id| bench.class(id)), ["etl", "default"]);
+    assert_eq!([1, 2, 4].map(|id| bench.class(id)), ["etl", "default", "flink"]);
 }

@@ -6,15 +6,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use reconcile::Rivalry;
 
 use super::hooks::Hooks;
 use super::interface::{Claim, Interface};
 use super::netlink::Netlink;
-use super::pins::{self, Pins};
+use super::pins::Pins;
 use super::queues::Queues;
-use super::{Events, Log, Maps, Programs, privileges, removal, sockets, upgrade};
+use super::{Events, Log, Maps, Programs, privileges, removal, sockets, upgrade, veth};
 use crate::model::*;
 
 pub struct Datapath {
@@ -31,11 +31,14 @@ pub struct Datapath {
     plan: Plan,
     /// None where a direction is not shaped.
     queues: PerDirection<Option<Queues>>,
-    /// Whether HTB, and the maps, are known to follow the plan.
-    is_shaped: bool,
+    /// Whether the maps follow the plan, and whether the devices are those of the mode.
     is_published: bool,
+    has_devices: bool,
     /// Once all has been in place, what is missing has been removed by someone.
     is_installed: bool,
+    /// Whether a fault is to be lived with, and whether the interface's root qdisc is ours to take.
+    is_running: bool,
+    had_no_queue: bool,
     rivalry: Rivalry,
     faults: Vec<String>,
 }
@@ -45,13 +48,13 @@ pub struct Prepared {
     netlink: Netlink,
     interface: Interface,
     claim: Claim,
+    /// Whether an earlier daemon has left it enforcing.
+    is_adopted: bool,
 }
 
 /// The same with the programs loaded.
 pub struct Loaded {
     datapath: Datapath,
-    /// Whether an earlier daemon has left it enforcing.
-    is_adopted: bool,
     other_builds: Vec<PathBuf>,
 }
 
@@ -61,11 +64,17 @@ impl Prepared {
         let interface = Interface::find(&netlink, &policy.interface)?;
         privileges::to_enforce()?;
         let claim = interface.claim()?;
-        if policy.mode == Mode::Enforce {
+        let (is_pinned, name) = (Pins::of(interface.index)?.exist(), &interface.name);
+        ensure!(
+            is_pinned || !veth::has_tcx_program(&netlink, interface.index),
+            "an earlier daemon's programs are attached to {name}, and its pins cannot be seen from here: \
+             run with the same user and the same /sys/fs/bpf, or run `kafka-enforcer detach` with those"
+        );
+        let is_adopted = is_pinned && veth::find(&netlink, interface.index).is_some();
+        if policy.mode == Mode::Enforce && !is_adopted {
             interface.ensure_no_foreign_qdisc(&netlink)?;
         }
-        pins::mount();
-        Ok(Self { netlink, interface, claim })
+        Ok(Self { netlink, interface, claim, is_adopted })
     }
 
     pub fn load(
@@ -73,16 +82,18 @@ impl Prepared {
         policy: Arc<Policy>,
         plan: Plan,
     ) -> Result<(Loaded, Inheritance, Events, Log)> {
-        let Self { netlink, interface, claim } = self;
+        let Self { netlink, interface, claim, is_adopted } = self;
         let (pins, diag) = (Pins::of(interface.index)?, Netlink::for_sockets()?);
         let (programs, mut maps, mut events, log) = Programs::load(Some(&pins))?;
-        let (is_adopted, other_builds) = (pins.exist(), pins.other_builds());
+        let other_builds = pins.other_builds();
         upgrade::take_over(&other_builds, &mut maps, &policy, (&diag, interface.index))?;
-        let inheritance = events.inherit(&mut maps)?;
+        let inheritance = events.inherit(&mut maps, &policy)?;
         let datapath = Datapath {
             hooks: Hooks::open(&pins),
             queues: PerDirection::default(),
-            is_shaped: false,
+            has_devices: true,
+            is_running: is_adopted,
+            had_no_queue: pins.had_no_queue(),
             is_published: false,
             is_installed: false,
             rivalry: Rivalry::default(),
@@ -97,18 +108,18 @@ impl Prepared {
             policy,
             plan,
         };
-        Ok((Loaded { datapath, is_adopted, other_builds }, inheritance, events, log))
+        Ok((Loaded { datapath, other_builds }, inheritance, events, log))
     }
 }
 
 impl Loaded {
-    /// If this fails, an earlier daemon's work stays, and ours is undone.
+    /// Undoes its changes if one fails. An earlier daemon's work is carried on whatever fails.
     pub fn install(self, plan: Plan) -> Result<Datapath> {
-        let Self { mut datapath, is_adopted, other_builds } = self;
-        if let Err(error) = datapath.enact(datapath.policy.clone(), plan) {
-            if !is_adopted {
-                datapath.remove().with_context(|| format!("after this: {error:#}"))?;
-            }
+        let Self { mut datapath, other_builds } = self;
+        if let Err(error) = datapath.enact(datapath.policy.clone(), plan)
+            && !datapath.is_running
+        {
+            datapath.remove().with_context(|| format!("after this: {error:#}"))?;
             return Err(error);
         }
         let Datapath { maps, policy, diag, interface, .. } = &mut datapath;
@@ -132,7 +143,8 @@ impl Datapath {
     pub fn enact(&mut self, policy: Arc<Policy>, plan: Plan) -> Result<()> {
         self.is_installed &= policy.mode == self.policy.mode;
         (self.policy, self.plan) = (policy, plan);
-        (self.is_shaped, self.is_published, self.rivalry) = (false, false, Rivalry::default());
+        (self.is_published, self.rivalry) = (false, Rivalry::default());
+        self.doubt_queues();
         self.maps.seat(&self.plan).and(self.reconcile())
     }
 
@@ -171,12 +183,11 @@ impl Datapath {
         }
     }
 
-    /// If HTB does not take the change, the next repair finds out why.
     fn reshape(&mut self, direction: Direction, id: ClassId, change: impl FnOnce(&mut ClassShape)) {
         let shape = &mut self.plan.shapes[direction];
         change(&mut shape.classes[id.index()]);
         if let Some(queues) = &mut self.queues[direction] {
-            self.is_shaped &= queues.update(&self.netlink, shape, &self.maps.seats, id).is_ok();
+            queues.update(&self.netlink, shape, &self.maps.seats, id);
         }
     }
 
@@ -215,13 +226,15 @@ impl Datapath {
         Ok(Health { troubles: self.maps.troubles()?, faults: self.faults.clone() })
     }
 
-    pub fn connections(&self) -> impl Iterator<Item = Endpoints> {
-        self.maps.connections()
+    /// Every connection as it is now.
+    pub fn sweep(&self, events: &mut Events) -> Result<Vec<Observation>> {
+        events.sweep(&self.maps)
     }
 
     /// Leaves the interface as it was found.
     pub fn remove(mut self) -> Result<()> {
-        removal::everything(&self.netlink, self.interface.index, &mut self.hooks).map(drop)
+        removal::everything(&self.netlink, self.interface.index, &mut self.hooks, self.had_no_queue)
+            .map(drop)
     }
 
     /// Whether all stays in force when this process ends.

@@ -41,21 +41,29 @@ impl Rivalry {
 impl Datapath {
     /// Puts back whatever is missing. A `thorough` repair also looks at every HTB class.
     pub fn repair(&mut self, thorough: bool) {
-        self.is_shaped &= !thorough;
+        if thorough {
+            self.doubt_queues();
+        }
         // It is logged, and shown in the status.
         let _ = self.reconcile();
     }
 
+    pub(super) fn doubt_queues(&mut self) {
+        let both = [&mut self.queues.produce, &mut self.queues.fetch];
+        both.into_iter().flatten().for_each(|queues| queues.is_current = false);
+    }
+
     /// Deletes the classes that a reload has left behind, once they are empty.
     pub fn drain(&mut self) -> Result<()> {
-        let mut in_use = HashSet::new();
+        let (mut in_use, mut is_known) = (HashSet::new(), true);
         for direction in Direction::BOTH {
             if let Some(queues) = &mut self.queues[direction] {
                 queues.drain(&self.netlink, &self.plan.shapes[direction])?;
+                is_known &= queues.is_current;
                 in_use.extend(queues.draining_seats());
             }
         }
-        if self.is_shaped && self.maps.seats.has_leaving() {
+        if is_known && self.maps.seats.has_leaving() {
             self.maps.release(|seat| in_use.contains(&seat))?;
         }
         Ok(())
@@ -70,6 +78,10 @@ impl Datapath {
             Ok(()) => {
                 // The maps come first: a link is of no use to the next daemon without them.
                 pinned = self.programs.pin(&self.pins);
+                self.had_no_queue |= self.interface.has_no_queue();
+                if self.had_no_queue {
+                    self.pins.note_no_queue();
+                }
                 self.install(&mut errors);
                 pinned = pinned.and_then(|()| self.hooks.pin(&self.pins));
             }
@@ -78,7 +90,8 @@ impl Datapath {
         let faults: Vec<_> =
             errors.iter().chain(&unpinned).map(|error| format!("{error:#}")).collect();
         // An error at the start is the caller's to tell.
-        if self.is_installed || errors.is_empty() {
+        self.is_running |= errors.is_empty();
+        if self.is_running {
             faults
                 .iter()
                 .filter(|new| !self.faults.contains(new))
@@ -95,27 +108,35 @@ impl Datapath {
     fn install(&mut self, errors: &mut Vec<anyhow::Error>) {
         let (name, index) = (self.interface.name.clone(), self.interface.index);
         let mut check = |result: Result<()>| result.map_err(|error| errors.push(error)).is_ok();
-        let mut devices =
-            Devices { interface: index.0, mtu: self.interface.mtu, ..Devices::default() };
-        let was_shaped = std::mem::replace(&mut self.is_shaped, true);
-        if self.policy.mode == Mode::Enforce {
+        let (is_enforcing, mut pair) = (self.policy.mode == Mode::Enforce, None);
+        if is_enforcing {
+            self.has_devices = true;
             let unshaped = |direction| format!("{direction} traffic on {name} is not shaped");
-            let detour = self.shape_incoming(was_shaped).map(|veth| devices.detour = Some(veth.0));
-            self.is_shaped &= check(detour.with_context(|| unshaped(Direction::Produce)));
-            let root = self.shape(Direction::Fetch, index, was_shaped);
-            devices.is_steering = check(root.with_context(|| unshaped(Direction::Fetch)));
-            self.is_shaped &= devices.is_steering || self.queues.fetch.is_none();
-            check(self.interface.restore_queue_length(&self.netlink));
+            let incoming = self
+                .veth()
+                .and_then(|found| self.shape(Direction::Produce, pair.insert(found).shaper.index));
+            check(incoming.with_context(|| unshaped(Direction::Produce)));
+            check(self.shape(Direction::Fetch, index).with_context(|| unshaped(Direction::Fetch)));
+        } else {
+            self.queues = Default::default();
         }
+        let devices = Devices {
+            interface: index.0,
+            mtu: self.interface.mtu,
+            detour: pair.as_ref().map(|pair| pair.shaper.index.0),
+            is_steering: self.queues.fetch.is_some(),
+        };
         self.is_published = self.is_published || check(self.maps.publish(&self.policy, &self.plan));
         if self.is_published && check(self.maps.set_devices(devices)) {
-            check(self.attach(Hook::Egress, index));
+            // All at once: in an upgrade, the old ones cannot hear the new ones.
+            pair.into_iter()
+                .for_each(|pair| _ = check(self.attach(Hook::Return, pair.far_end.index)));
             check(self.attach(Hook::Ingress, index));
-        }
-        if self.policy.mode == Mode::Observe && !was_shaped {
-            self.queues = Default::default();
-            self.is_shaped &= check(removal::devices(&self.netlink, index).map(drop))
-                && check(self.hooks.detach(&self.pins, Hook::Return));
+            check(self.attach(Hook::Egress, index));
+            if !is_enforcing && self.has_devices {
+                self.has_devices = !(check(removal::devices(&self.netlink, index).map(drop))
+                    && check(self.hooks.detach(&self.pins, Hook::Return)));
+            }
         }
     }
 
@@ -133,29 +154,29 @@ impl Datapath {
             found.ok_or_else(|| anyhow!("{name} is gone, and will be shaped when it is back"))?;
         if found.index != self.interface.index {
             let claim = found.claim()?;
-            removal::everything(&self.netlink, self.interface.index, &mut self.hooks)?;
+            removal::everything(
+                &self.netlink,
+                self.interface.index,
+                &mut self.hooks,
+                self.had_no_queue,
+            )?;
             (self.claim, self.pins) = (claim, Pins::of(found.index)?);
-            (self.queues, self.rivalry, self.is_installed) = Default::default();
+            (self.queues, self.rivalry, self.is_installed, self.had_no_queue) = Default::default();
             info!("{name} has been made anew");
         }
         self.interface = found;
         Ok(())
     }
 
-    /// Gives the veth that holds the queues. The way back is ready before any packet sets out.
-    fn shape_incoming(&mut self, was_shaped: bool) -> Result<IfIndex> {
+    fn veth(&self) -> Result<veth::Pair> {
         let (pair, was_missing) = veth::ensure(&self.netlink, self.interface.index)?;
         if was_missing {
             self.note_repair("the veth pair was down or gone");
         }
-        self.shape(Direction::Produce, pair.shaper.index, was_shaped)?;
-        // A new program on the way back must know where that leads.
-        self.maps.set_interface(self.interface.index.0)?;
-        self.attach(Hook::Return, pair.far_end.index)?;
-        Ok(pair.shaper.index)
+        Ok(pair)
     }
 
-    fn shape(&mut self, direction: Direction, device: IfIndex, was_shaped: bool) -> Result<()> {
+    fn shape(&mut self, direction: Direction, device: IfIndex) -> Result<()> {
         let rival = match Root::of(&self.netlink, device) {
             Root::Ours(_) => None,
             Root::Default => Some(None),
@@ -163,7 +184,8 @@ impl Datapath {
         };
         if let Some(rival) = rival {
             self.queues[direction] = None;
-            let is_contested = direction == Direction::Fetch && self.is_installed;
+            let is_contested =
+                direction == Direction::Fetch && (self.is_installed || rival.is_some());
             let fate =
                 rival.as_ref().map_or("removed".into(), |qdisc| format!("replaced by {qdisc}"));
             if is_contested && !self.rivalry.may_restore(Instant::now(), rival.is_some()) {
@@ -172,13 +194,12 @@ impl Datapath {
                      stop whatever manages it, and run `kafka-enforcer reload`"
                 );
             }
-            htb::add_root(&self.netlink, device, self.is_installed)?;
+            htb::add_root(&self.netlink, device, self.is_running)?;
             self.note_repair(&format!("the qdisc for {direction} traffic was {fate}"));
         }
         let known = self.queues[direction].take().filter(|queues| queues.device == device);
-        let is_current = was_shaped && known.is_some();
         let queues = self.queues[direction].insert(known.unwrap_or_else(|| Queues::new(device)));
-        if is_current {
+        if queues.is_current {
             return Ok(());
         }
         queues.reconcile(&self.netlink, &self.plan.shapes[direction], &self.maps.seats)

@@ -62,7 +62,7 @@ public final class Load {
       }
       case "stop" -> JOBS.get(name).stop();
       case "verify" -> {
-        return ((Producers) JOBS.get(name)).verify();
+        return ((Producers) JOBS.get(name)).verify(settings.get("bootstrap.servers"));
       }
       default -> administer(command, name, settings);
     }

@@ -64,10 +64,9 @@ final class Producers extends Job {
   }
 
   /** Reads the topic back, and counts the acknowledged records that are not there intact. */
-  Map<String, Integer> verify() {
+  Map<String, Integer> verify(Object bootstrap) {
     int total = acknowledged.stream().mapToInt(BitSet::cardinality).sum();
-    Map<String, Object> reading =
-        Map.of("bootstrap.servers", settings.get("bootstrap.servers"), "client.id", "verifier");
+    Map<String, Object> reading = Map.of("bootstrap.servers", bootstrap, "client.id", "verifier");
     try (KafkaConsumer<byte[], byte[]> consumer = Consumers.consumer(reading)) {
       List<TopicPartition> partitions = Consumers.assignAll(consumer, topic);
       Map<TopicPartition, Long> ends = consumer.endOffsets(partitions);

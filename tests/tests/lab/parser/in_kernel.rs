@@ -12,8 +12,8 @@ use enforcer_user::model::{Name, Observation, Subject, TopicRef};
 use tokio::runtime::Runtime;
 use uuid::Uuid;
 
-use super::messages::Learnt;
-use super::script::{FIRST_SEQ, Script};
+use enforcer_lab::parsing::messages::Learnt;
+use enforcer_lab::parsing::script::{FIRST_SEQ, Script};
 
 const PORT: u16 = 9092;
 const TLS_PORT: u16 = 9093;

@@ -1,17 +1,15 @@
 //! The frame parser against an independent encoder, on the host and in the kernel.
 
 mod in_kernel;
-mod messages;
-mod on_host;
-mod script;
 
 use anyhow::Result;
 use enforcer_ebpf::maps::Trouble;
+use enforcer_lab::parsing::messages::{self, Topic, fetch, login, metadata, produce};
+use enforcer_lab::parsing::on_host;
+use enforcer_lab::parsing::script::Script;
 use in_kernel::{Kernel, MAX_PAYLOAD};
-use messages::{Topic, fetch, login, metadata, produce};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use script::Script;
 
 fn two_topics() -> [Topic; 2] {
     [Topic::new("orders", &[3, 200]), Topic::new("a.longer_topic-name", &[0, 17])]

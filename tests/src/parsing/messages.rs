@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::wire::{self, text};
 use bytes::{BufMut, Bytes};
-use enforcer_lab::wire::{self, text};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Encodable, Message, Request};
 use uuid::Uuid;
