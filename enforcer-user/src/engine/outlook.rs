@@ -43,6 +43,8 @@ pub struct Outlook {
     pub shares: Vec<Share>,
     /// Leaves that want more than they get.
     pub hungry: Vec<bool>,
+    /// Leaves whose connections have closed, and left a queue behind.
+    pub deserted: Vec<bool>,
     pub debts: Debts,
     last_hungry: Vec<Option<Instant>>,
     last_queued: Vec<Option<Instant>>,
@@ -54,11 +56,12 @@ pub struct Outlook {
 
 impl Outlook {
     pub fn new(direction: Direction) -> Self {
-        let (shares, hungry, last_hungry, last_queued) = Default::default();
+        let (shares, hungry, deserted, last_hungry, last_queued) = Default::default();
         Self {
             direction,
             shares,
             hungry,
+            deserted,
             last_hungry,
             last_queued,
             debts: Debts::default(),
@@ -87,6 +90,7 @@ impl Outlook {
         self.now = Some(now);
         self.shares.resize(tree.size(), UNKNOWN);
         self.hungry.resize(tree.size(), false);
+        self.deserted.resize(tree.size(), false);
         self.last_hungry.resize(tree.size(), None);
         self.last_queued.resize(tree.size(), None);
 
@@ -95,6 +99,7 @@ impl Outlook {
             let least = self.shares[id.index()].offer.during(HUNGRY_QUEUE).min(HUNGRY_BYTES);
             // What closed connections have left behind would hold a share for as long as it drains.
             let has_left = census.is_deserted(id) && usage.last_moved(id).1 == Bytes(0);
+            self.deserted[id.index()] = has_left && usage.latest(id).backlog > Bytes(0);
             let has_queue =
                 id.precedence() != Precedence::Urgent && !has_left && usage.has_queue(id, least);
             // What a class with a queue got says nothing of what it wants.

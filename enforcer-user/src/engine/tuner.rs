@@ -68,6 +68,7 @@ impl Tuner {
             is_pressed[id.index()] = true;
         }
 
+        let is_contested = tree.leaves().any(|id| outlook.competes(id));
         let mut wanted = Vec::new();
         for (id, installed) in tree.ids().zip(&*shapes) {
             let terms = &tree[id].terms;
@@ -82,6 +83,10 @@ impl Tuner {
                 wanted.push((off, Change::Ceiling(direction, id, ceiling)));
             }
             let Some(Queue { tuning, .. }) = installed.queue else { continue };
+            // It has no share, and goes on at the pace that it had while others want the rest.
+            if outlook.deserted[id.index()] && is_contested {
+                continue;
+            }
 
             let held = self.held(tree, usage, outlook, id).map(|rate| rate.times(framing));
             let held = held.filter(|rate| *rate < most);
