@@ -88,6 +88,7 @@ impl Duties {
         let changes = self.engine.reload(Instant::now(), policy.clone());
         let enacted = self.datapath.enact(policy, self.engine.plan());
         self.follow_plan(changes);
+        release_free_memory();
         enacted
     }
 
@@ -120,11 +121,11 @@ impl Duties {
         if self.last.collection.was_over(COLLECT_INTERVAL + leisure / 4) {
             let rest = self.events.collect_silent(SILENCE + leisure * 3 / 2);
             self.observe(Ok(rest));
+            self.make_up_for_events();
         }
         if self.last.expiry.was_over(EXPIRE_INTERVAL + leisure) {
             let changes = self.engine.expire(Instant::now());
             self.apply(changes);
-            self.make_up_for_events();
             release_free_memory();
         }
         if self.last.repair.was_over(REPAIR_INTERVAL.0) {

@@ -63,10 +63,8 @@ pub async fn run(config: &Path, state_dir: &Path, keep_on_exit: bool) -> Result<
                 duties.round();
                 poll.ask(duties.engine.questions(Instant::now()));
             }
-            call = server.next() => match daemon.answer(call) {
-                Some(end) => break end,
-                // Many calls at once must not keep the timer from its turn.
-                None => tokio::task::yield_now().await,
+            call = server.next() => if let Some(end) = daemon.answer(call) {
+                break end;
             },
             _ = hangup.recv() => daemon.ask_for_reload(None),
             Some((call, setup)) = reloader.next() => {
@@ -78,6 +76,8 @@ pub async fn run(config: &Path, state_dir: &Path, keep_on_exit: bool) -> Result<
             _ = interrupt.recv() => break End::Stop(None),
             _ = quit.recv() => break End::Stop(None),
         }
+        // A source that is always ready must not keep the timer and the sockets from being polled.
+        tokio::task::yield_now().await;
     };
     notify(NotifyState::Stopping);
     daemon.end(end, state_dir).await

@@ -16,6 +16,11 @@ const EXPIRY: Duration = Duration::from_secs(60);
 const RATE_PER_COPY: Rate = Rate(4000);
 /// These go to whichever class needs them first. The rest are set aside for all evenly.
 const COMMON_COPIES: usize = MAX_COPIES / 2;
+/// The kernel takes longer to add an HTB class the more there are, and the daemon waits for it. So
+/// after a new copy comes a pause, and a further one for each class in the tree.
+const GROWTH_PAUSE: (Duration, Duration) = (Duration::from_millis(3), Duration::from_micros(10));
+/// So much of those pauses may be owed.
+const GROWTH_BURST: Duration = Duration::from_millis(300);
 
 struct Copy {
     name: Name,
@@ -34,6 +39,8 @@ struct Pool {
 pub struct Copies {
     pub tree: Tree,
     pub leisure: Duration,
+    /// When the pauses for new copies are over. There are none while a plan is being made.
+    pub rested_at: Option<Instant>,
     /// By the class that they divide.
     pools: HashMap<ClassId, Pool>,
     named: HashMap<ClassId, Copy>,
@@ -48,12 +55,13 @@ pub struct Copies {
 
 impl Copies {
     pub fn new(policy: &Policy) -> Self {
-        let (leisure, pools, named, homeless, renamed) = Default::default();
+        let (leisure, rested_at, pools, named, homeless, renamed) = Default::default();
         let classes = policy.classes.iter().filter(|class| class.each.is_some()).count();
         let set_aside = (MAX_COPIES - COMMON_COPIES) / classes.max(1);
         Self {
             tree: Tree::new(policy),
             leisure,
+            rested_at,
             pools,
             named,
             set_aside,
@@ -139,8 +147,13 @@ impl Copies {
         }
         let pool = self.pools.entry(class).or_default();
         let leaf = pool.free.pop().or_else(|| {
-            self.common += usize::from(may_grow && count >= self.set_aside);
-            may_grow.then(|| self.tree.add_copy(policy, class))
+            if !may_grow || self.rested_at > Some(now + GROWTH_BURST) {
+                return None;
+            }
+            let pause = GROWTH_PAUSE.0 + GROWTH_PAUSE.1 * self.tree.size() as u32;
+            self.rested_at = self.rested_at.map(|at| at.max(now) + pause);
+            self.common += usize::from(count >= self.set_aside);
+            Some(self.tree.add_copy(policy, class))
         })?;
         pool.by_name.insert(name.clone(), leaf);
         self.named.insert(leaf, Copy { name, last_used: now, connections: HashSet::new() });

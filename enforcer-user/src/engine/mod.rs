@@ -106,6 +106,7 @@ impl Engine {
         changes
             .retain(|one| !matches!(one, Change::Add(_) | Change::Rename(..) | Change::Assign(..)));
         changes.extend(self.connections.assignments());
+        self.connections.copies.rested_at = Some(now);
         changes
     }
 

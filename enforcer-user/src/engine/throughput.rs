@@ -1,6 +1,6 @@
 //! Bytes by partition, whichever connections carried them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::gauge::Gauge;
@@ -44,40 +44,38 @@ impl Partitions {
         topics: &Topics,
         lags: impl Iterator<Item = (&'a Subject, u64)>,
     ) -> Vec<TopicStatus> {
-        // One topic may be known by its name and by the ids of several incarnations.
-        let mut table = BTreeMap::<String, BTreeMap<u32, Throughput>>::new();
-        let mut merge = |subject: &Subject, part: Throughput| {
-            let sum = table
-                .entry(topics.label(&subject.topic))
-                .or_default()
-                .entry(subject.partition.unwrap_or(0))
-                .or_default();
-            *sum = Throughput { lag: sum.lag.max(part.lag), ..add(*sum, part) };
-        };
-        for (subject, gauges) in &self.0 {
+        let measured = self.0.iter().map(|(subject, gauges)| {
             let rate = PerDirection::from_fn(|direction| gauges[direction].rate(now, leisure));
-            merge(
-                subject,
-                Throughput {
-                    rate,
-                    bytes: PerDirection::from_fn(|direction| gauges[direction].total()),
-                    lag: None,
-                },
-            );
-        }
-        lags.for_each(|(subject, lag)| {
-            merge(subject, Throughput { lag: Some(lag), ..Throughput::default() })
+            let bytes = PerDirection::from_fn(|direction| gauges[direction].total());
+            (subject, Throughput { rate, bytes, lag: None })
         });
-
-        let topic = |(topic, partitions): (String, BTreeMap<u32, Throughput>)| TopicStatus {
-            topic,
-            total: partitions.values().copied().fold(Throughput::default(), add),
-            partitions: partitions
-                .into_iter()
-                .map(|(partition, total)| PartitionStatus { partition, total })
-                .collect(),
+        let lags = lags.map(|(subject, lag)| {
+            (subject, Throughput { lag: Some(lag), ..Throughput::default() })
+        });
+        let row = |(subject, part): (&Subject, _)| {
+            (topics.label(&subject.topic), subject.partition.unwrap_or(0), part)
         };
-        table.into_iter().map(topic).collect()
+        let mut rows: Vec<_> = measured.chain(lags).map(row).collect();
+        rows.sort_unstable_by(|a, b| (&a.0, a.1).cmp(&(&b.0, b.1)));
+
+        // One topic may be known by its name and by the ids of several incarnations.
+        let partition = |rows: &[(String, u32, Throughput)]| {
+            let merge = |sum: Throughput, (.., part): &(_, _, Throughput)| Throughput {
+                lag: sum.lag.max(part.lag),
+                ..add(sum, *part)
+            };
+            PartitionStatus {
+                partition: rows[0].1,
+                total: rows.iter().fold(Throughput::default(), merge),
+            }
+        };
+        let topic = |rows: &[(String, u32, Throughput)]| {
+            let mut partitions: Vec<_> = rows.chunk_by(|a, b| a.1 == b.1).map(partition).collect();
+            partitions.shrink_to_fit();
+            let total = partitions.iter().map(|one| one.total).fold(Throughput::default(), add);
+            TopicStatus { topic: rows[0].0.clone(), total, partitions }
+        };
+        rows.chunk_by(|a, b| a.0 == b.0).map(topic).collect()
     }
 }
 

@@ -18,7 +18,9 @@ use super::programs::Programs;
 use crate::model::*;
 
 /// Bounds one batch, so that a flood of events cannot keep the daemon from its other work.
-const MAX_BATCH: usize = 4096;
+const MAX_BATCH: usize = 1024;
+/// Routine events wake nobody, so a round must take all that come between two.
+const BATCHES_A_ROUND: usize = 4;
 
 pub struct Events {
     ring: AsyncFd<RingBuf<MapData>>,
@@ -47,15 +49,10 @@ impl Events {
 
     /// All that the maps tell of what happened before this daemon.
     pub(super) fn inherit(&mut self, maps: &mut Maps, policy: &Policy) -> Result<Inheritance> {
-        let (mut unread, mut is_empty) = (Vec::new(), false);
         // Enough to empty the ring once, however fast it is filled.
-        for _ in 0..layout::EVENT_RING_BYTES / size_of::<SightingEvent>() / MAX_BATCH + 1 {
-            if !is_empty {
-                let batch;
-                (batch, is_empty) = self.decoder.read(self.ring.get_mut());
-                unread.extend(batch);
-            }
-        }
+        let rounds =
+            layout::EVENT_RING_BYTES / size_of::<SightingEvent>() / MAX_BATCH / BATCHES_A_ROUND;
+        let unread: Vec<_> = (0..=rounds).flat_map(|_| self.take_ready()).collect();
         let (decoder, mut observations, mut alive) =
             (&mut self.decoder, Vec::new(), HashSet::new());
         entries(decoder.topics.map(), |id, name: layout::Name| {
@@ -109,7 +106,15 @@ impl Events {
 
     /// Gives the events that are there, without waiting.
     pub fn take_ready(&mut self) -> Vec<Observation> {
-        self.decoder.read(self.ring.get_mut()).0
+        let mut all = Vec::new();
+        for _ in 0..BATCHES_A_ROUND {
+            let (batch, is_empty) = self.decoder.read(self.ring.get_mut());
+            all.extend(batch);
+            if is_empty {
+                break;
+            }
+        }
+        all
     }
 
     /// Removes the tallies that have sent no event for `silence`, and gives what they still held.

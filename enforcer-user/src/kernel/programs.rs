@@ -64,6 +64,8 @@ impl Programs {
         std::thread::scope(|scope| {
             let load = |(name, program): (_, _)| {
                 scope.spawn(move || {
+                    // On Linux this is for one thread. The broker's own work comes first.
+                    let _ = rustix::process::nice(10);
                     <&mut SchedClassifier>::try_from(program)?
                         .load()
                         .map_err(|error| refusal(name, error))

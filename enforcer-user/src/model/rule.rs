@@ -66,26 +66,42 @@ impl fmt::Display for NameKey {
 #[derive(Clone, Debug)]
 pub struct Globs {
     patterns: Vec<String>,
-    set: GlobSet,
+    /// None for a few plain names and prefixes, as most rules have: a set takes kilobytes.
+    set: Option<GlobSet>,
 }
 
 impl Globs {
     pub fn new(patterns: Vec<String>) -> Result<Self, globset::Error> {
+        let is_plain = |pattern: &String| {
+            !pattern
+                .strip_suffix('*')
+                .unwrap_or(pattern)
+                .contains(['*', '?', '[', ']', '{', '}', '\\'])
+        };
+        if patterns.len() <= 8 && patterns.iter().all(is_plain) {
+            return Ok(Self { patterns, set: None });
+        }
         let mut set = GlobSetBuilder::new();
         for pattern in &patterns {
             set.add(
                 GlobBuilder::new(pattern).backslash_escape(true).empty_alternates(true).build()?,
             );
         }
-        Ok(Self { set: set.build()?, patterns })
+        Ok(Self { set: Some(set.build()?), patterns })
+    }
+
+    pub fn matches(&self, name: &str) -> bool {
+        let fits = |pattern: &String| {
+            pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start))
+        };
+        match &self.set {
+            Some(set) => set.is_match_candidate(&Candidate::new(name)),
+            None => self.patterns.iter().any(fits),
+        }
     }
 
     pub fn patterns(&self) -> &[String] {
         &self.patterns
-    }
-
-    pub fn matches(&self, name: &str) -> bool {
-        self.set.is_match_candidate(&Candidate::new(name))
     }
 }
 

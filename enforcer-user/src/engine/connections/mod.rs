@@ -3,6 +3,7 @@
 mod succession;
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -35,7 +36,8 @@ pub struct Connections {
     pub policy: Arc<Policy>,
     lag_thresholds: Vec<u64>,
     all: HashMap<ConnectionId, Box<Connection>>,
-    by_endpoints: HashMap<Endpoints, ConnectionId>,
+    /// By a keyed hash, which is an eighth of their size.
+    by_endpoints: HashMap<u64, ConnectionId>,
     groups: Groups,
     pub copies: Copies,
     pub census: Census,
@@ -128,7 +130,9 @@ impl Connections {
 
     fn update(&mut self, now: Instant, id: ConnectionId, state: ConnectionState) {
         if !self.all.contains_key(&id) {
-            if let Some(replaced) = self.by_endpoints.insert(state.endpoints, id) {
+            if let Some(replaced) =
+                self.by_endpoints.insert(self.all.hasher().hash_one(state.endpoints), id)
+            {
                 self.remove(replaced);
             }
             self.to_choose.insert(id);
@@ -302,7 +306,7 @@ impl Connections {
 
     fn forget(&mut self, id: ConnectionId, endpoints: Endpoints) {
         self.remove(id);
-        self.by_endpoints.remove(&endpoints);
+        self.by_endpoints.remove(&self.all.hasher().hash_one(endpoints));
         self.changes.push(Change::Forget(endpoints));
     }
 

@@ -66,3 +66,18 @@ fn an_inherited_connection_keeps_its_class_until_its_facts_could_be_known() {
     bench.apply(changes);
     assert_eq!([1, 2, 4].map(|id| bench.class(id)), ["etl", "default", "flink"]);
 }
+
+#[test]
+fn a_rush_of_names_gets_its_copies_over_time_and_keeps_them_through_a_reload() {
+    let mut bench = Bench::new("[]");
+    bench.engine.inherit(bench.now, Inheritance::default());
+    let with_copies = |bench: &Bench| bench.engine.plan().keys.len() - ClassId::SYSTEM.len() - 2;
+    let counts = [(); 4].map(|()| {
+        (1..=200).for_each(|id| bench.open(id, &format!("app{id}x")));
+        bench.now += Duration::from_secs(1);
+        with_copies(&bench)
+    });
+    assert!(counts[0] < 100 && counts[3] == 200, "{counts:?}");
+    reload(&mut bench, "[]");
+    assert_eq!(with_copies(&bench), 200);
+}
