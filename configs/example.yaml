@@ -1,6 +1,7 @@
 # docs/configuration.md explains every key.
 interface: eth0
 capacity: 1 Gbit/s # the link's sustained speed, or { in: …, out: … }
+mode: enforce # or observe, to count without holding anything back
 listeners:
   - port: 9092
   - { port: 9093, role: replication }
