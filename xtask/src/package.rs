@@ -44,6 +44,7 @@ pub fn all() -> Result<PathBuf> {
         root.join("DEBIAN/control"),
         format!("{control}Version: {VERSION}\nArchitecture: {arch}\n"),
     )?;
+    open_to_all(&root)?;
     let deb = out.join(format!("kafka-enforcer_{VERSION}_{arch}.deb"));
     command("dpkg-deb", ["--root-owner-group", "--build"]).args([&root, &deb]).run()?;
     println!("the binary and both packages are in {}", out.display());
@@ -87,7 +88,11 @@ fn stage(binary: &Path, generated: &Path, root: &Path) -> Result<()> {
         }
     }
     fs::create_dir_all(root.join("etc/kafka-enforcer"))?;
-    // Whatever the builder's umask is.
+    open_to_all(root)
+}
+
+/// Whatever the builder's umask is.
+fn open_to_all(root: &Path) -> Result<()> {
     command("chmod", ["-R", "u=rwX,go=rX"]).arg(root).run()
 }
 

@@ -110,7 +110,8 @@ impl Trims {
             let factor = &mut self.factors[id.index()];
             // A rise that made up for too small a share is not needed on top of a larger one.
             let shrinkage = std::mem::replace(&mut self.offers[id.index()], offer(id)) / offer(id);
-            if !outlook.was_hungry(id) {
+            // Nothing would correct the trim of a class that is left no share.
+            if !outlook.was_hungry(id) || outlook.shares[id.index()].offer == Rate::ZERO {
                 *factor = 1.0;
             } else if *factor > 1.0 && shrinkage < NEW_SHARE {
                 *factor = (*factor * shrinkage).max(1.0);

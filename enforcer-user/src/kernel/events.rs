@@ -49,10 +49,7 @@ impl Events {
 
     /// All that the maps tell of what happened before this daemon.
     pub(super) fn inherit(&mut self, maps: &mut Maps, policy: &Policy) -> Result<Inheritance> {
-        // Enough to empty the ring once, however fast it is filled.
-        let rounds =
-            layout::EVENT_RING_BYTES / size_of::<SightingEvent>() / MAX_BATCH / BATCHES_A_ROUND;
-        let unread: Vec<_> = (0..=rounds).flat_map(|_| self.take_ready()).collect();
+        let unread = self.take_all();
         let (decoder, mut observations, mut alive) =
             (&mut self.decoder, Vec::new(), HashSet::new());
         entries(decoder.topics.map(), |id, name: layout::Name| {
@@ -87,11 +84,19 @@ impl Events {
 
     /// Every connection as it is now, to make up for events that found the ring full.
     pub(super) fn sweep(&mut self, maps: &Maps) -> Result<Vec<Observation>> {
-        let mut all = Vec::new();
+        // Older events would undo it.
+        let mut all = self.take_all();
         entries(maps.flows.map(), |key, flow: Flow| {
             all.push(self.decoder.connection(flow.event(&key)))
         })?;
         Ok(all)
+    }
+
+    /// Enough to empty the ring once, however fast it is filled.
+    fn take_all(&mut self) -> Vec<Observation> {
+        let rounds =
+            layout::EVENT_RING_BYTES / size_of::<SightingEvent>() / MAX_BATCH / BATCHES_A_ROUND;
+        (0..=rounds).flat_map(|_| self.take_ready()).collect()
     }
 
     /// Waits for events, and gives those that are there. Cancelling it loses none.

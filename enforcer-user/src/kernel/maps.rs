@@ -203,6 +203,10 @@ impl Maps {
         self.save_settings()
     }
 
+    pub(super) fn detour(&self) -> u32 {
+        self.current.detour
+    }
+
     pub(super) fn set_leisure(&mut self, leisure: Duration) -> Result<()> {
         self.current.leisure = leisure.as_nanos() as Nanos;
         self.save_settings()

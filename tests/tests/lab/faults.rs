@@ -10,6 +10,7 @@ use enforcer_lab::damage::{Damage, inventory};
 use enforcer_lab::enforcer::Enforcer;
 use enforcer_lab::lab::{self, Lab, Link};
 use enforcer_lab::streams::{both_ways, wait_for_rates};
+use rustix::process::Signal;
 
 const LIMITED: &str = "[{ name: default, limit: 2 MB/s }]";
 
@@ -71,6 +72,9 @@ fn a_rival_for_the_root_qdisc_is_left_in_peace_after_three_rounds() -> Result<()
     );
     wait_for_rates(&streams[..1], 1.5..2.5)?;
     wait_for_rates(&streams[1..], 10.0..50.0)?;
+    enforcer.end(Signal::USR2)?;
+    let enforcer = Enforcer::start(&lab, LIMITED)?;
+    assert!(!is_ours()? && !enforcer.status()?.health.faults.is_empty());
     enforcer.ask(&["reload"])?;
     wait_for_rates(&streams, 1.5..2.5)?;
     enforcer.stop()

@@ -8,7 +8,7 @@ use enforcer_lab::lab::{BROKER_V4, BROKER_V6, Lab, Link};
 use enforcer_lab::streams::{Streams, rates};
 use enforcer_lab::{MB, isolation, trees};
 use enforcer_user::model::Direction::{self, Fetch, Produce};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 
 use crate::assert_near;
 
@@ -87,17 +87,21 @@ fn windows_are_lowered_mid_stream_and_open_again_without_the_daemon() -> Result<
     let streams = from(&lab, 11, PORT_V4, Produce, 1)?;
     let enforcer = Enforcer::start(&lab, "[{ name: default, limit: 2 MB/s }]")?;
     let window = || {
-        let socket = lab.clients.run("ss -Hti")?;
+        let socket = lab.clients.run("ss -Hti src 10.77.1.11")?;
         let found = socket.split_whitespace().find_map(|word| word.strip_prefix("snd_wnd:"));
         anyhow::Ok(found.map_or(Ok(0), str::parse::<u32>)?)
     };
     wait_for("a small window", 10.0, || Ok((1..40_000).contains(&window()?)))?;
     assert_near("the limit", rates([&streams], 2.0)[0], 2.0 * MB, 0.15);
 
-    let daemon = Pid::from_child(&enforcer.process.child);
-    kill_process(daemon, Signal::STOP)?;
+    // Under a limit it would keep a window that carries the limit.
+    enforcer.reload("[{ name: heavy, match: { source: 10.77.1.12 }, weight: 30 }]")?;
+    let _flood = from(&lab, 12, PORT_V4, Produce, 1)?;
+    pass(1.0);
+    wait_for("a small window", 10.0, || Ok((1..40_000).contains(&window()?)))?;
+    enforcer.signal(Signal::STOP)?;
     wait_for("a large window", 5.0, || Ok(window()? > 60_000))?;
-    kill_process(daemon, Signal::CONT)?;
+    enforcer.signal(Signal::CONT)?;
     enforcer.stop()
 }
 

@@ -129,6 +129,15 @@ impl Connections {
     }
 
     fn update(&mut self, now: Instant, id: ConnectionId, state: ConnectionState) {
+        // A sweep repeats what is known, which must not keep a closed connection alive.
+        if state.closed
+            && self
+                .all
+                .get(&id)
+                .is_some_and(|known| known.state.closed && known.state.bytes == state.bytes)
+        {
+            return;
+        }
         if !self.all.contains_key(&id) {
             if let Some(replaced) =
                 self.by_endpoints.insert(self.all.hasher().hash_one(state.endpoints), id)

@@ -118,5 +118,6 @@ fn awaits_group(policy: &Policy, connection: &Connection) -> bool {
         .flat_map(|id| &policy[id].rules)
         .flat_map(Rule::conditions);
     connection.belonging.groups.is_empty()
+        && connection.uses.keys().all(|(direction, _)| *direction == Direction::Fetch)
         && conditions.any(|one| matches!(one, Condition::Name(NameKey::Group, _)))
 }

@@ -96,7 +96,11 @@ impl Prepared {
             had_no_queue: pins.had_no_queue(),
             is_published: false,
             is_installed: false,
-            rivalry: Rivalry::default(),
+            rivalry: if interface.ensure_no_foreign_qdisc(&netlink).is_ok() {
+                Rivalry::default()
+            } else {
+                Rivalry::lost()
+            },
             faults: Vec::new(),
             netlink,
             diag,
@@ -143,7 +147,10 @@ impl Datapath {
     pub fn enact(&mut self, policy: Arc<Policy>, plan: Plan) -> Result<()> {
         self.is_installed &= policy.mode == self.policy.mode;
         (self.policy, self.plan) = (policy, plan);
-        (self.is_published, self.rivalry) = (false, Rivalry::default());
+        // A reload asks for the root qdisc again, and a start does not.
+        if std::mem::take(&mut self.is_published) {
+            self.rivalry = Rivalry::default();
+        }
         self.doubt_queues();
         self.maps.seat(&self.plan).and(self.reconcile())
     }

@@ -27,6 +27,11 @@ const MOST_RESTORED: (usize, Duration) = (3, Duration::from_secs(600));
 pub struct Rivalry(VecDeque<Instant>);
 
 impl Rivalry {
+    /// For a start at which a rival already has the root.
+    pub fn lost() -> Self {
+        Self([Instant::now(); MOST_RESTORED.0].into())
+    }
+
     /// Once it has given up, a rival's qdisc is left in peace for good.
     fn may_restore(&mut self, now: Instant, is_taken: bool) -> bool {
         if !is_taken || self.0.len() < MOST_RESTORED.0 {
@@ -127,10 +132,13 @@ impl Datapath {
             is_steering: self.queues.fetch.is_some(),
         };
         self.is_published = self.is_published || check(self.maps.publish(&self.policy, &self.plan));
-        if self.is_published && check(self.maps.set_devices(devices)) {
+        // No packet takes a new detour before there is a way back.
+        let detour = devices.detour.filter(|detour| *detour == self.maps.detour());
+        if self.is_published && check(self.maps.set_devices(Devices { detour, ..devices })) {
             // All at once: in an upgrade, the old ones cannot hear the new ones.
-            pair.into_iter()
-                .for_each(|pair| _ = check(self.attach(Hook::Return, pair.far_end.index)));
+            if pair.is_some_and(|pair| check(self.attach(Hook::Return, pair.far_end.index))) {
+                check(self.maps.set_devices(devices));
+            }
             check(self.attach(Hook::Ingress, index));
             check(self.attach(Hook::Egress, index));
             if !is_enforcing && self.has_devices {
@@ -190,7 +198,7 @@ impl Datapath {
                 rival.as_ref().map_or("removed".into(), |qdisc| format!("replaced by {qdisc}"));
             if is_contested && !self.rivalry.may_restore(Instant::now(), rival.is_some()) {
                 bail!(
-                    "our root qdisc has been {fate} again and again, so it is no longer put back: \
+                    "our root qdisc has been {fate} again and again, or while no daemon ran, so it is not put back: \
                      stop whatever manages it, and run `kafka-enforcer reload`"
                 );
             }

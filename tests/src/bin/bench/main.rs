@@ -25,6 +25,9 @@ struct Options {
     /// Run the contests with BBR in place of CUBIC.
     #[arg(long)]
     bbr: bool,
+    /// Run only this one of the random trees. It may be given several times.
+    #[arg(long)]
+    seed: Vec<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, PartialOrd, ValueEnum)]
@@ -105,7 +108,7 @@ fn main() -> Result<ExitCode> {
             Part::Upheaval => upheaval::run(link)?,
             Part::Scale => scale::run()?,
             Part::Soak => scale::soak()?,
-            Part::Trees => sharing::trees()?,
+            Part::Trees => sharing::trees(&options.seed)?,
             Part::Rates => sharing::rates()?,
             Part::Isolation => sharing::isolation(link)?,
             Part::SlowClients => slow::clients()?,

@@ -12,14 +12,17 @@ use enforcer_user::model::{Direction, Rate};
 
 use crate::verdict;
 
-pub fn trees() -> Result<u32> {
+pub fn trees(seeds: &[u64]) -> Result<u32> {
+    let seeds = if seeds.is_empty() { (1..=20).collect() } else { seeds.to_vec() };
     println!(
         "\nRandom trees (targets: error 1, which is 3% or 0.3% of the link; settled in 300 ms; 98% reserved)"
     );
     let mut misses = 0;
     for congestion in ["cubic", "bbr"] {
         let lab = Lab::new(Link { congestion, ..Link::default() })?;
-        for (seed, direction) in (1..=20).flat_map(|seed| Direction::BOTH.map(|one| (seed, one))) {
+        for (seed, direction) in
+            seeds.iter().flat_map(|&seed| Direction::BOTH.map(|one| (seed, one)))
+        {
             let tree = trees::run(&lab, seed, direction, 3.0)?;
             misses += verdict(
                 tree.error <= 1.0 && tree.settled <= 0.3 && tree.reservation >= 0.98,
