@@ -8,6 +8,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+use indexmap::IndexMap;
+
 use super::topics::Topics;
 use crate::model::{ConnectionId, Member, Name, Subject, TopicRef};
 
@@ -60,7 +62,7 @@ fn size(reads: &Reads) -> usize {
 /// Each method that changes something adds the connections that it concerns to `concerned`.
 #[derive(Default)]
 pub struct Groups {
-    clients: HashMap<ClientKey, Client>,
+    clients: IndexMap<ClientKey, Client>,
     subjects: usize,
     from_cluster: HashMap<ClientKey, BTreeMap<Name, Reads>>,
 }
@@ -89,7 +91,7 @@ impl Groups {
             concerned.extend(&client.connections);
         }
         if client.connections.is_empty() {
-            self.clients.remove(key);
+            self.clients.swap_remove(key);
         }
     }
 

@@ -10,6 +10,7 @@ use enforcer_ebpf::flow::{Flow, Tally};
 use enforcer_ebpf::maps::{
     self as layout, Activity, Amount, FlowEvent, FlowKey, NameHash, Sighting, SightingEvent,
 };
+use indexmap::IndexMap;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -41,7 +42,7 @@ impl Events {
                 topics: programs.typed("TOPICS")?,
                 kept_users: HashSet::new(),
                 cache: HashMap::new(),
-                last_heard: HashMap::new(),
+                last_heard: IndexMap::new(),
             },
             tallies: programs.typed("TALLIES")?,
         })
@@ -126,7 +127,7 @@ impl Events {
     pub fn collect_silent(&mut self, silence: Duration) -> Vec<Observation> {
         let now = Instant::now();
         let silent: Vec<_> =
-            self.decoder.last_heard.extract_if(|_, at| now - *at >= silence).collect();
+            self.decoder.last_heard.extract_if(.., |_, at| now - *at >= silence).collect();
         let rest = |(sighting, _)| {
             let Raw(tally) = self.tallies.get(&Raw(sighting), 0).ok()?;
             self.tallies.remove(&Raw(sighting)).ok()?;
@@ -142,7 +143,8 @@ struct Decoder {
     topics: maps::HashMap<MapData, [u8; 16], Raw<layout::Name>>,
     kept_users: HashSet<NameHash>,
     cache: HashMap<NameHash, Name>,
-    last_heard: HashMap<Sighting, Instant>,
+    /// Under churn a `HashMap` would grow to four times its entries. This one only its index.
+    last_heard: IndexMap<Sighting, Instant>,
 }
 
 impl Decoder {
@@ -178,7 +180,7 @@ impl Decoder {
         }
         let Raw(name) = self.names.get(&hash, 0).or_else(|_| self.users.get(&hash, 0)).ok()?;
         let name = Name::from_wire(name.as_bytes());
-        if self.cache.len() >= 4 * layout::MAX_NAMES {
+        if self.cache.len() >= layout::MAX_NAMES {
             self.cache.clear();
         }
         self.cache.insert(hash, name.clone());
