@@ -103,8 +103,7 @@ impl Daemon {
         let reloader = Reloader::start(config)?;
 
         let mut engine = Engine::new(policy.clone());
-        let (loaded, mut inheritance, events, log) =
-            prepared.load(policy.clone(), engine.plan())?;
+        let (loaded, mut inheritance, events, log) = prepared.load(policy.clone())?;
         tokio::spawn(log.forward());
         inheritance.observations.extend(topics);
         let changes = engine.inherit(Instant::now(), inheritance);

@@ -4,11 +4,9 @@
 //! connection, often to another broker. What the two have in common is an address, a client id and
 //! partitions.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
-
-use indexmap::IndexMap;
 
 use super::topics::Topics;
 use crate::model::{ConnectionId, Member, Name, Subject, TopicRef};
@@ -39,11 +37,15 @@ pub enum GroupSource {
     ClientId,
 }
 
-/// The open connections from one address with one client id, and the groups seen on them.
+/// The open connections of each client. Most have one, for which a set of its own is too large.
 #[derive(Default)]
-struct Client {
-    connections: HashSet<ConnectionId>,
-    groups: BTreeMap<Name, Membership>,
+struct Clients(BTreeSet<(ClientKey, ConnectionId)>);
+
+impl Clients {
+    fn connections(&self, key: &ClientKey) -> impl Iterator<Item = ConnectionId> {
+        let [first, last] = [0, u64::MAX].map(|id| (key.clone(), ConnectionId(id)));
+        self.0.range(first..=last).map(|(_, id)| *id)
+    }
 }
 
 #[derive(Default)]
@@ -62,14 +64,16 @@ fn size(reads: &Reads) -> usize {
 /// Each method that changes something adds the connections that it concerns to `concerned`.
 #[derive(Default)]
 pub struct Groups {
-    clients: IndexMap<ClientKey, Client>,
+    clients: Clients,
+    /// The groups that were seen on their connections.
+    seen: HashMap<ClientKey, BTreeMap<Name, Membership>>,
     subjects: usize,
     from_cluster: HashMap<ClientKey, BTreeMap<Name, Reads>>,
 }
 
 impl Groups {
     pub fn join(&mut self, key: ClientKey, connection: ConnectionId) {
-        self.clients.entry(key).or_default().connections.insert(connection);
+        self.clients.0.insert((key, connection));
     }
 
     /// Drops a connection, and the groups that only it showed.
@@ -79,19 +83,19 @@ impl Groups {
         connection: ConnectionId,
         concerned: &mut HashSet<ConnectionId>,
     ) {
-        let Some(client) = self.clients.get_mut(key) else { return };
-        client.connections.remove(&connection);
-        let orphaned = client.groups.extract_if(.., |_, membership| {
+        self.clients.0.remove(&(key.clone(), connection));
+        let Some(groups) = self.seen.get_mut(key) else { return };
+        let orphaned = groups.extract_if(.., |_, membership| {
             membership.seen_on.remove(&connection) && membership.seen_on.is_empty()
         });
         if let Some(subjects) =
             orphaned.map(|(_, membership)| size(&membership.reads)).reduce(|a, b| a + b)
         {
             self.subjects -= subjects;
-            concerned.extend(&client.connections);
+            concerned.extend(self.clients.connections(key));
         }
-        if client.connections.is_empty() {
-            self.clients.swap_remove(key);
+        if groups.is_empty() {
+            self.seen.remove(key);
         }
     }
 
@@ -104,13 +108,13 @@ impl Groups {
         subject: Option<Subject>,
         concerned: &mut HashSet<ConnectionId>,
     ) {
-        let Some(client) = self.clients.get_mut(key) else { return };
-        if client.groups.len() >= MAX_GROUPS_EACH && !client.groups.contains_key(&group) {
+        let groups = self.seen.entry(key.clone()).or_default();
+        if groups.len() >= MAX_GROUPS_EACH && !groups.contains_key(&group) {
             return;
         }
-        let has_rivals = client.groups.len() > 1 || self.from_cluster.contains_key(key);
-        let mut is_news = !client.groups.contains_key(&group);
-        let membership = client.groups.entry(group).or_default();
+        let has_rivals = groups.len() > 1 || self.from_cluster.contains_key(key);
+        let mut is_news = !groups.contains_key(&group);
+        let membership = groups.entry(group).or_default();
         concerned.extend(membership.seen_on.insert(connection).then_some(connection));
         if let Some(Subject { topic, partition }) =
             subject.filter(|_| self.subjects < MAX_SUBJECTS_IN_ALL)
@@ -124,7 +128,7 @@ impl Groups {
             is_news |= is_new_topic || (is_new_partition && has_rivals);
         }
         if is_news {
-            concerned.extend(&client.connections);
+            concerned.extend(self.clients.connections(key));
         }
     }
 
@@ -142,28 +146,27 @@ impl Groups {
                 reads.entry(topic).or_default().extend(partition.map(|one| (one, now)));
             }
         }
-        let described = self
-            .clients
-            .iter()
-            .filter(|(key, _)| before.contains_key(*key) || self.from_cluster.contains_key(*key));
-        concerned.extend(described.flat_map(|(_, client)| &client.connections));
+        let described = before.keys().chain(self.from_cluster.keys());
+        concerned.extend(described.flat_map(|key| self.clients.connections(key)));
     }
 
     pub fn expire(&mut self, now: Instant, concerned: &mut HashSet<ConnectionId>) {
-        for client in self.clients.values_mut() {
+        for (key, groups) in &mut self.seen {
             let partitions =
-                client.groups.values_mut().flat_map(|membership| membership.reads.values_mut());
+                groups.values_mut().flat_map(|membership| membership.reads.values_mut());
             let gone: usize = partitions
                 .map(|all| all.extract_if(|_, at| now - *at > ASSIGNMENT_IDLE).count())
                 .sum();
             self.subjects -= gone;
-            concerned.extend(client.connections.iter().filter(|_| gone > 0));
+            if gone > 0 {
+                concerned.extend(self.clients.connections(key));
+            }
         }
     }
 
     /// Whether anything at all says that this client is in `group`.
     pub fn has(&self, key: &ClientKey, group: &Name) -> bool {
-        self.clients.get(key).is_some_and(|client| client.groups.contains_key(group))
+        self.seen.get(key).is_some_and(|groups| groups.contains_key(group))
             || self.from_cluster.get(key).is_some_and(|groups| groups.contains_key(group))
     }
 
@@ -175,7 +178,7 @@ impl Groups {
         fetched: &[&Subject],
         topics: &Topics,
     ) -> Belonging {
-        let local = || self.clients.get(key).into_iter().flat_map(|client| &client.groups);
+        let local = || self.seen.get(key).into_iter().flatten();
         let own: Vec<_> = local()
             .filter(|(_, membership)| membership.seen_on.contains(&connection))
             .map(|(group, _)| group.clone())

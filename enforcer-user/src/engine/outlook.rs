@@ -9,6 +9,7 @@ use super::debts::Debts;
 use super::keys::Renumbering;
 use super::shares::{self, Share};
 use super::tree::Tree;
+use super::upstream::Upstream;
 use super::usage::Usage;
 use crate::model::{Bytes, ClassId, Direction, Precedence, Rate};
 
@@ -19,6 +20,8 @@ const HUNGRY_QUEUE: Duration = Duration::from_millis(4);
 const HUNGRY_BYTES: Bytes = Bytes(32 << 10);
 /// A class with no queue that sends this much of its share is taking from others.
 const EXCESS: f64 = 1.02;
+/// While the queue is in the switch, a class is taken to want this many times what gets through.
+const HIDDEN_DEMAND: f64 = 2.0;
 /// Pressure stays this long after its cause, so that a pause does not open the windows.
 const LINGER: Duration = Duration::from_secs(1);
 /// A surge counts as a full link until the kernel could have told of the next.
@@ -46,6 +49,7 @@ pub struct Outlook {
     /// Leaves whose connections have closed, and left a queue behind.
     pub deserted: Vec<bool>,
     pub debts: Debts,
+    pub upstream: Upstream,
     last_hungry: Vec<Option<Instant>>,
     last_queued: Vec<Option<Instant>>,
     full_until: Option<Instant>,
@@ -65,6 +69,7 @@ impl Outlook {
             last_hungry,
             last_queued,
             debts: Debts::default(),
+            upstream: Upstream::default(),
             full_until: None,
             flooded_until: None,
             lowest: Rate::ZERO,
@@ -94,6 +99,14 @@ impl Outlook {
         self.last_hungry.resize(tree.size(), None);
         self.last_queued.resize(tree.size(), None);
 
+        let is_flooded = self.is_flooded();
+        self.upstream.update(tree, self.direction, usage, is_flooded);
+        // Only incoming traffic can fill the link before it is queued here.
+        let is_queue_in_switch = self.upstream.cut() > 0.0
+            || (self.direction == Direction::Produce
+                && self.upstream.is_saturated()
+                && !tree.leaves().any(|id| self.was_hungry(id)));
+
         let mut demands = vec![Rate::ZERO; tree.size()];
         for id in tree.leaves() {
             let least = self.shares[id.index()].offer.during(HUNGRY_QUEUE).min(HUNGRY_BYTES);
@@ -104,8 +117,13 @@ impl Outlook {
                 id.precedence() != Precedence::Urgent && !has_left && usage.has_queue(id, least);
             // What a class with a queue got says nothing of what it wants.
             let calm = self.last_queued[id.index()].map_or(Duration::MAX, |at| now - at);
-            demands[id.index()] =
-                if has_queue { Rate::UNLIMITED } else { usage.arrivals_within(id, calm) };
+            demands[id.index()] = if has_queue {
+                Rate::UNLIMITED
+            } else if is_queue_in_switch {
+                usage.arrivals_within(id, usage.interval()).times(HIDDEN_DEMAND)
+            } else {
+                usage.arrivals_within(id, calm)
+            };
             if has_queue {
                 self.last_queued[id.index()] = Some(now);
             }

@@ -54,8 +54,8 @@ impl Trims {
         ids.apply(&mut self.offers, 0.0);
     }
 
-    /// `link` is what the link could carry since the last reading.
-    pub fn update(&mut self, tree: &Tree, link: Rate, usage: &Usage, outlook: &Outlook) {
+    pub fn update(&mut self, tree: &Tree, usage: &Usage, outlook: &Outlook) {
+        let link = tree.capacity[outlook.direction].shaped();
         self.factors.resize(tree.size(), 1.0);
         self.offers.resize(tree.size(), 0.0);
         let time = usage.interval().as_secs_f64();
@@ -120,7 +120,7 @@ impl Trims {
                 continue;
             };
             self.is_contested[id.index()] = round.rivals > 1 && bound(id) != Some(id);
-            if !is_steady(id) || round.offered == 0.0 {
+            if !is_steady(id) || round.offered == 0.0 || outlook.upstream.was_cutting() {
                 continue;
             }
             let (capacity, used) = match bound(id) {

@@ -11,7 +11,6 @@ use super::outlook::Outlook;
 use super::shape;
 use super::tree::Tree;
 use super::trims::Trims;
-use super::upstream::Upstream;
 use super::usage::Usage;
 use crate::model::*;
 
@@ -43,7 +42,6 @@ pub fn disparity(a: u64, b: u64) -> f64 {
 #[derive(Default)]
 pub struct Tuner {
     trims: Trims,
-    upstream: Upstream,
 }
 
 impl Tuner {
@@ -60,8 +58,7 @@ impl Tuner {
         shapes: &mut [ClassShape],
     ) -> Vec<Change> {
         let (direction, link) = (outlook.direction, tree.capacity[outlook.direction].shaped());
-        self.trims.update(tree, link.times(1.0 - self.upstream.cut()), usage, outlook);
-        self.upstream.update(tree, usage, outlook);
+        self.trims.update(tree, usage, outlook);
         let mut is_pressed = vec![false; tree.size()];
         for id in tree.leaves().filter(|&id| outlook.was_hungry(id)).flat_map(|id| tree.lineage(id))
         {
@@ -131,10 +128,11 @@ impl Tuner {
             ClassId::REPLICATION => outlook.left_by_replication(tree).map(|left| offer - left),
             _ => self.trims.get(id).map(|trim| offer.times(trim)),
         };
-        let eases = self.upstream.cut() > 0.0 && is_active && id.precedence() != Precedence::Urgent;
+        let eases =
+            outlook.upstream.cut() > 0.0 && is_active && id.precedence() != Precedence::Urgent;
         let by_switch = eases.then(|| {
             let rate = outlook.shares[id.index()].rate;
-            if rate == Rate::ZERO { offer } else { rate.times(1.0 - self.upstream.cut()) }
+            if rate == Rate::ZERO { offer } else { rate.times(1.0 - outlook.upstream.cut()) }
         });
         let borrowing = by_share.into_iter().chain(by_switch).map(|rate| rate.max(reservation));
         // Each leaf below a class in debt gives up the same part of its share.

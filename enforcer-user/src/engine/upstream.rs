@@ -6,10 +6,9 @@
 
 use std::time::Duration;
 
-use super::outlook::Outlook;
 use super::tree::Tree;
 use super::usage::Usage;
-use crate::model::Rate;
+use crate::model::{Direction, Rate};
 
 /// Less delay than this may be a sender's own.
 const LEAST: Duration = Duration::from_millis(8);
@@ -24,6 +23,8 @@ const BUDGET: (Duration, f64) = (Duration::from_millis(100), 0.01);
 #[derive(Default)]
 pub struct Upstream {
     cut: f64,
+    was_cutting: bool,
+    is_saturated: bool,
     /// The link time that has been given up, and not yet earned back.
     spent: Duration,
 }
@@ -34,13 +35,24 @@ impl Upstream {
         self.cut
     }
 
-    pub fn update(&mut self, tree: &Tree, usage: &Usage, outlook: &Outlook) {
-        let (link, interval) = (tree.capacity[outlook.direction].shaped(), usage.interval());
+    /// Whether the last reading was taken under a cut, and so says nothing of HTB's turns.
+    pub fn was_cutting(&self) -> bool {
+        self.was_cutting
+    }
+
+    /// Whether the link ran at its full speed since the last reading.
+    pub fn is_saturated(&self) -> bool {
+        self.is_saturated
+    }
+
+    pub fn update(&mut self, tree: &Tree, direction: Direction, usage: &Usage, is_flooded: bool) {
+        let (link, interval) = (tree.capacity[direction].shaped(), usage.interval());
+        self.was_cutting = self.cut > 0.0;
         self.spent =
             (self.spent + interval.mul_f64(self.cut)).saturating_sub(interval.mul_f64(BUDGET.1));
         let arrivals: Rate = tree.leaves().map(|id| usage.arrivals_within(id, interval)).sum();
-        let may_help =
-            arrivals >= link.times(SATURATED) && !outlook.is_flooded() && self.spent < BUDGET.0;
+        self.is_saturated = arrivals >= link.times(SATURATED);
+        let may_help = self.is_saturated && !is_flooded && self.spent < BUDGET.0;
         // What delays even the luckiest connection lies on the way that all of them share.
         let delay = tree.leaves().filter_map(|id| usage.latest(id).delay).min();
         self.cut = delay

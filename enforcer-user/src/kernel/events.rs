@@ -60,11 +60,10 @@ impl Events {
         let mut outdated = Vec::new();
         entries(maps.flows.map(), |key: FlowKey, flow: Flow| {
             let (talk, ends) = (&flow.conversation, endpoints(&key));
-            let is_followed_rightly =
-                policy.listener(policy.listener_of(&ends)).is_some_and(|listener| {
-                    listener.is_read() == (talk.is_tls == 0)
-                        && (listener.role == Role::Replication) == (flow.is_replication != 0)
-                });
+            let is_followed_rightly = policy.listener_at(&ends).is_some_and(|listener| {
+                listener.is_read() == (talk.is_tls == 0)
+                    && (listener.role == Role::Replication) == (flow.is_replication != 0)
+            });
             if is_followed_rightly {
                 alive.insert(ConnectionId(talk.flow));
                 observations.push(decoder.connection(flow.event(&key)));

@@ -29,7 +29,7 @@ pub fn take_over(
         let take = |key: &[u8], value: &[u8]| {
             let key: FlowKey = pod_read_unaligned(key);
             let record: FlowRecord = pod_read_unaligned(&value[..size_of::<FlowRecord>()]);
-            let Some(listener) = policy.listener(policy.listener_of(&endpoints(&key))) else {
+            let Some(listener) = policy.listener_at(&endpoints(&key)) else {
                 return;
             };
             let is_known = |Raw(flow): Raw<Flow>| {

@@ -15,7 +15,7 @@ pub struct Allowance {
 }
 
 /// All that should be installed.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
     /// By [`ClassId`].
     pub keys: Vec<ClassKey>,
@@ -29,7 +29,7 @@ pub struct Plan {
 }
 
 /// One direction's meters and HTB tree. HTB's figures count whole frames, and the meters' payload.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Shape {
     pub link: Allowance,
     /// By [`ClassId`].

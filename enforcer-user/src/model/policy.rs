@@ -15,7 +15,7 @@ use super::{Bytes, Capacity, Condition, Direction, Endpoints, NameKey, PerDirect
 
 /// A class's position in [`Policy::classes`], and in the kernel's maps. The copies that `each`
 /// makes come after the policy's own classes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ClassId(pub u32);
 
 impl ClassId {
@@ -223,6 +223,11 @@ impl Policy {
     pub fn listener_of(&self, endpoints: &Endpoints) -> u16 {
         let (local, peer) = (endpoints.local.port(), endpoints.peer.port());
         if self.role(local).is_some() { local } else { peer }
+    }
+
+    /// None if neither end is on a listener.
+    pub fn listener_at(&self, endpoints: &Endpoints) -> Option<Listener> {
+        self.listener(self.listener_of(endpoints))
     }
 
     pub fn listener(&self, port: u16) -> Option<Listener> {

@@ -7,6 +7,8 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use succession::Inherited;
+
 use super::census::Census;
 use super::connection::Connection;
 use super::copies::Copies;
@@ -46,9 +48,8 @@ pub struct Connections {
     uses: usize,
     /// When each closed, the earliest first.
     closed: VecDeque<(Instant, ConnectionId)>,
-    /// Those that may stay where an earlier daemon put them, though the rules would not, and since when.
-    inherited: (Option<Instant>, HashSet<ConnectionId>),
-    /// Those that are yet to be matched against a new policy, the busiest last.
+    inherited: Option<Inherited>,
+    /// Those that are yet to be matched against a new policy, the most pressing last.
     stale: Vec<ConnectionId>,
     newest_consumer: Option<Instant>,
     /// Those whose group may have changed.
@@ -76,7 +77,7 @@ impl Connections {
             partitions: Partitions::default(),
             uses: 0,
             closed: VecDeque::new(),
-            inherited: Default::default(),
+            inherited: None,
             stale: Vec::new(),
             newest_consumer: None,
             to_identify: HashSet::new(),
@@ -237,10 +238,12 @@ impl Connections {
             let by_topic = connection.mix.choose(connection.class);
             let mut class =
                 by_topic.unwrap_or_else(|| connection.classify(&self.policy, &self.topics, None).1);
-            if class == connection.class {
-                self.inherited.1.remove(&id);
-            } else if self.inherited.1.contains(&id) {
-                class = connection.class;
+            if let Some(Inherited { connections, .. }) = &mut self.inherited {
+                if class == connection.class {
+                    connections.remove(&id);
+                } else if connections.contains(&id) {
+                    class = connection.class;
+                }
             }
             let follows_records =
                 self.policy[class].each.as_ref().is_some_and(Each::follows_records);

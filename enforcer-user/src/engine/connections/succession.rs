@@ -1,6 +1,6 @@
 //! Carries connections over from an earlier policy, or from an earlier daemon.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,18 +15,25 @@ use crate::model::*;
 const RELEARNING: Duration = Duration::from_secs(6);
 /// A reader that assigns its own partitions shows its group only when it commits.
 const RELEARNING_A_GROUP: Duration = Duration::from_secs(900);
+const INHERITANCE_CHECK: Duration = Duration::from_secs(1);
 /// How many rules may be tried in one round, on behalf of a new policy. A connection counts as
 /// trying at least the second number.
 const RULES_AT_ONCE: (usize, usize) = (1_000_000, 100);
+
+/// The connections that may stay where an earlier daemon put them, though the rules would not.
+pub struct Inherited {
+    since: Instant,
+    checked: Instant,
+    pub connections: HashSet<ConnectionId>,
+}
 
 impl Connections {
     /// Each connection stays in a class that still exists, until [`Self::catch_up`] gets to it.
     pub fn reload(&mut self, now: Instant, policy: Arc<Policy>) {
         // The kernel decides how to read a connection when it first meets it.
-        let listener = |policy: &Policy, ends| policy.listener(policy.listener_of(ends));
         let all = self.all.iter().map(|(id, one)| (*id, &one.state.endpoints));
         let changed =
-            all.filter(|(_, ends)| listener(&policy, ends) != listener(&self.policy, ends));
+            all.filter(|(_, ends)| policy.listener_at(ends) != self.policy.listener_at(ends));
         for (id, endpoints) in changed.map(|(id, ends)| (id, *ends)).collect::<Vec<_>>() {
             self.forget(id, endpoints);
         }
@@ -47,11 +54,12 @@ impl Connections {
             connection.leaf = self.copies.join(now, &policy, connection.class, name, id);
             self.census.enter(connection);
             if class.is_none() || !awaits_group(&policy, connection) {
-                self.inherited.1.remove(&id);
+                self.inherited.as_mut().map(|all| all.connections.remove(&id));
             }
             let rates =
                 Direction::BOTH.map(|one| connection.gauges[one].rate(now, old_copies.leisure));
-            stale.push((rates[0] + rates[1], id));
+            // One whose class is gone is under no limit until it is matched again.
+            stale.push(((class.is_none(), rates[0] + rates[1]), id));
         }
         for (class, name) in old_copies.absent() {
             if let Some(class) = kept[class.index()].filter(|&class| policy[class].each.is_some()) {
@@ -70,33 +78,31 @@ impl Connections {
         let policy = &self.policy;
         let by_path: HashMap<_, _> =
             policy.leaves().map(|id| (keys::of_path(&policy[id].path).path, id)).collect();
+        let mut connections = HashSet::new();
         for (id, key) in classes {
             if let Some((connection, class)) = self.all.get_mut(&id).zip(by_path.get(&key.path)) {
                 connection.class = *class;
-                self.inherited.1.insert(id);
+                connections.insert(id);
                 self.to_place.insert(id);
             }
         }
-        self.inherited.0 = Some(now);
+        self.inherited = Some(Inherited { since: now, checked: now, connections });
     }
 
     /// Takes up the next of the connections whose class is in doubt, or that have ended.
     pub fn catch_up(&mut self, now: Instant) {
         self.forget_closed(now);
-        if let Some(age) = self
-            .inherited
-            .0
-            .map(|at| now - at)
-            .filter(|age| *age >= RELEARNING + self.copies.leisure)
+        if let Some(Inherited { since, checked, connections }) = &mut self.inherited
+            && now - *since >= RELEARNING + self.copies.leisure
+            && now - *checked >= INHERITANCE_CHECK
         {
+            *checked = now;
             let may_stay = |id: &ConnectionId| {
-                age < RELEARNING_A_GROUP
+                now - *since < RELEARNING_A_GROUP
                     && self.all.get(id).is_some_and(|one| awaits_group(&self.policy, one))
             };
-            self.stale.extend(self.inherited.1.extract_if(|id| !may_stay(id)));
-            if self.inherited.1.is_empty() {
-                self.inherited = Default::default();
-            }
+            self.stale.extend(connections.extract_if(|id| !may_stay(id)));
+            self.inherited.take_if(|all| all.connections.is_empty());
         }
         let (mut budget, rules) = (RULES_AT_ONCE.0, self.policy.classes.len().max(RULES_AT_ONCE.1));
         while let Some(id) = self.stale.pop_if(|_| budget > 0) {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use reconcile::Rivalry;
+use tracing::warn;
 
 use super::hooks::Hooks;
 use super::interface::{Claim, Interface};
@@ -77,11 +78,7 @@ impl Prepared {
         Ok(Self { netlink, interface, claim, is_adopted })
     }
 
-    pub fn load(
-        self,
-        policy: Arc<Policy>,
-        plan: Plan,
-    ) -> Result<(Loaded, Inheritance, Events, Log)> {
+    pub fn load(self, policy: Arc<Policy>) -> Result<(Loaded, Inheritance, Events, Log)> {
         let Self { netlink, interface, claim, is_adopted } = self;
         let (pins, diag) = (Pins::of(interface.index)?, Netlink::for_sockets()?);
         let (programs, mut maps, mut events, log) = Programs::load(Some(&pins))?;
@@ -110,7 +107,7 @@ impl Prepared {
             programs,
             maps,
             policy,
-            plan,
+            plan: Plan::default(),
         };
         Ok((Loaded { datapath, other_builds }, inheritance, events, log))
     }
@@ -127,8 +124,11 @@ impl Loaded {
             return Err(error);
         }
         let Datapath { maps, policy, diag, interface, .. } = &mut datapath;
-        upgrade::take_over(&other_builds, maps, policy, (diag, interface.index))?;
-        other_builds.iter().try_for_each(std::fs::remove_dir_all)?;
+        let finished = upgrade::take_over(&other_builds, maps, policy, (diag, interface.index))
+            .and_then(|()| Ok(other_builds.iter().try_for_each(std::fs::remove_dir_all)?));
+        if let Err(error) = finished {
+            warn!("the last release's state is left for the next start: {error:#}");
+        }
         Ok(datapath)
     }
 }
