@@ -42,6 +42,7 @@ spec:
             appArmorProfile: { type: Unconfined }
             capabilities:
               drop: [ALL]
+              # The agent of a broker that is not root also needs CHOWN.
               add: [NET_ADMIN, BPF, PERFMON]
           volumeMounts:
             - { name: config, mountPath: /etc/kafka-enforcer }

@@ -11,7 +11,7 @@ use crate::packet::{Segment, Seq};
 
 /// What a connection's first Fetch may ask for. Its topic and group are not known yet, and its
 /// class may prove slow. Each further one may ask for twice as much.
-const FIRST_FETCH: u32 = 64 << 10;
+pub const FIRST_FETCH: u32 = 64 << 10;
 const LAST_DOUBLING: u32 = 15;
 /// A client pauses for each stamp, so those that only inform it are this far apart.
 const STAMP_INTERVAL: Nanos = 100 * MILLISECOND;

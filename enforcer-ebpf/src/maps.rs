@@ -80,6 +80,8 @@ pub struct Settings {
     pub tick: u32,
     /// Whether the interface's root qdisc is ours.
     pub is_steering: u32,
+    /// Whether an agent can size fetches and tell clients to wait, on TLS.
+    pub has_agent: u64,
 }
 
 /// What a port is to Kafka.

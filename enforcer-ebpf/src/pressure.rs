@@ -13,7 +13,9 @@ pub const PATIENCE: Nanos = 4 * SECOND;
 /// After a frame's last bytes on credit, this gives the daemon time to book its debt.
 const CREDIT_PAUSE: Nanos = 500 * MILLISECOND;
 /// Above Kafka's default for a Fetch response.
-const MAX_HIDDEN_RESPONSE: u32 = 64 << 20;
+const MAX_HIDDEN_FRAME: u32 = 64 << 20;
+/// So much may follow an encrypted frame's credit into a slow class.
+const HIDDEN_WINDOW: u32 = 128 << 10;
 
 /// The most extreme value of one of the daemon's ticks, which is in the upper half.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -127,7 +129,9 @@ struct Credit(u32);
 impl Credit {
     const NONE: Self = Self(0);
     const FOR_FRAME: Self = Self(1);
+    /// For an encrypted frame, whose end is not known: as a gift, and as a loan.
     const FOR_TURN: Self = Self(2);
+    const OWED_FOR_TURN: Self = Self(3);
 }
 
 impl Turn {
@@ -149,7 +153,7 @@ impl Turn {
     #[inline(always)]
     pub fn end(&mut self) {
         self.bytes = 0;
-        if self.credit == Credit::FOR_TURN {
+        if self.credit != Credit::FOR_FRAME {
             self.credit = Credit::NONE;
         }
     }
@@ -204,17 +208,44 @@ impl Turn {
         core::mem::take(&mut self.untold)
     }
 
-    /// What is left of a frame on credit, from `seq` on.
+    /// What may yet pass from `seq` on, of credit that must be repaid.
     #[inline(always)]
     pub fn credit_left(&self, seq: Seq) -> Option<u32> {
-        (self.credit == Credit::FOR_FRAME).then(|| self.credit_until.or_later(seq).since(seq))
+        match self.credit {
+            Credit::FOR_FRAME => Some(self.credit_until.or_later(seq).since(seq)),
+            Credit::OWED_FOR_TURN => Some(HIDDEN_WINDOW),
+            _ => None,
+        }
     }
 
-    /// An encrypted response can be neither sized nor made smaller. One that has taken too long
+    /// Where an agent can tell the client to wait, an encrypted frame that has taken too long gets
+    /// the rest on credit, as a plain one would have from its start.
+    #[inline(always)]
+    pub fn weigh_hidden_frame(
+        &mut self,
+        (id, desk): (FlowId, &mut Desk),
+        may_borrow: bool,
+        now: Nanos,
+    ) {
+        if self.bytes > MAX_HIDDEN_FRAME {
+            self.end();
+        } else if self.credit != Credit::OWED_FOR_TURN || desk.holder.get() != id {
+            self.credit = Credit::NONE;
+            if may_borrow && now >= self.started + PATIENCE && now >= desk.taken_until.get() {
+                self.credit = Credit::OWED_FOR_TURN;
+                desk.holder.set(id);
+            }
+        }
+        if self.is_on_credit() {
+            desk.taken_until.set(now + CREDIT_PAUSE);
+        }
+    }
+
+    /// Without an agent, an encrypted response can be neither sized nor made smaller. One that has taken too long
     /// gets the rest for free, since its reader would otherwise never get anything.
     #[inline(always)]
     pub fn weigh_hidden_response(&mut self, now: Nanos) {
-        if self.bytes > MAX_HIDDEN_RESPONSE {
+        if self.bytes > MAX_HIDDEN_FRAME {
             self.end();
         } else if now >= self.started + PATIENCE {
             self.credit = Credit::FOR_TURN;
@@ -239,6 +270,18 @@ mod tests {
         assert!(on_credit(0, 3000, 12_000, 1) && !on_credit(1, 0, 90_000, 1));
         assert!(on_credit(0, 6000, 12_000, 5), "a pause costs nothing");
         assert!(on_credit(1, 3000, 90_000, 9) && !on_credit(0, 9000, 12_000, 9));
+    }
+
+    #[test]
+    fn with_an_agent_a_hidden_frame_owes_its_credit() {
+        let (mut turns, mut desk) = ([Turn::default(); 2], Desk::default());
+        let mut owes = |id: usize, may_borrow, seconds| {
+            turns[id].count(1, seconds * SECOND, 0, None);
+            turns[id].weigh_hidden_frame((id as FlowId, &mut desk), may_borrow, seconds * SECOND);
+            turns[id].credit_left(Seq(0)).is_some()
+        };
+        assert!(!owes(0, true, 1) && !owes(1, true, 1) && !owes(0, false, 5));
+        assert!(owes(0, true, 5) && !owes(1, true, 5) && owes(0, false, 5));
     }
 
     #[test]

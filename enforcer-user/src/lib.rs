@@ -1,5 +1,6 @@
 //! The kafka-enforcer daemon and its commands. `docs/architecture.md` maps the modules.
 
+pub mod agent;
 pub mod cli;
 pub mod config;
 pub mod daemon;

@@ -19,6 +19,8 @@ pub const PORT_V6: u16 = 9096;
 pub const PORT_SASL_TLS: u16 = 9097;
 pub const LOG_DIR: &str = "kafka-logs";
 
+pub const USER: u32 = 4001;
+
 /// Both may use PLAIN and SCRAM.
 pub const USERS: [&str; 2] = ["etl", "pay"];
 pub const PASSWORD: &str = "a-secret-that-must-not-leak";
@@ -31,19 +33,35 @@ pub struct Setup {
     pub node: u16,
     /// Adds the TLS listeners, with the certificates of [`pki::make`].
     pub tls: bool,
+    /// Loads the agent at the start, and runs the broker as [`USER`].
+    pub agent: bool,
+    /// A method of Kafka's that gets another name.
+    pub disguised: Option<&'static str>,
+    /// Compiles as a production JVM does, which takes a minute to settle.
+    pub optimised: bool,
 }
 
 impl Default for Setup {
     fn default() -> Self {
-        Self { version: "4.4", node: 1, tls: false }
+        Self {
+            version: "4.4",
+            node: 1,
+            tls: false,
+            agent: false,
+            disguised: None,
+            optimised: false,
+        }
     }
 }
 
-pub struct Broker(#[expect(dead_code, reason = "dropping it stops the broker")] Process);
+pub struct Broker(Process);
 
 /// Collector pauses and the first touch of fresh memory would swamp the latencies measured.
 pub fn java(namespace: &Namespace, heap: &str, class_path: &str) -> Command {
-    let mut java = namespace.command("java");
+    with_settings(namespace.command("java"), heap, class_path)
+}
+
+fn with_settings(mut java: Command, heap: &str, class_path: &str) -> Command {
     java.args([
         "-XX:+UseZGC",
         "-XX:+AlwaysPreTouch",
@@ -63,6 +81,31 @@ pub fn java(namespace: &Namespace, heap: &str, class_path: &str) -> Command {
 impl Setup {
     fn port(&self, first_brokers: u16) -> u16 {
         first_brokers + 100 * (self.node - 1)
+    }
+
+    fn java(&self, lab: &Lab, heap: &str, class_path: &str) -> Command {
+        if !self.agent {
+            return java(&lab.broker, heap, class_path);
+        }
+        // The jars may be in a home that others cannot enter.
+        let mut command = lab.broker.command("setpriv");
+        command.args([format!("--reuid={USER}"), format!("--regid={USER}")]);
+        command.args(["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]);
+        command.args(["--clear-groups", "--pdeathsig=keep", "java"]);
+        with_settings(command, heap, class_path)
+    }
+
+    fn class_path(&self, lab: &Lab) -> Result<String> {
+        let jars = setting(&format!("LAB_KAFKA_{}", self.version.replace('.', "_")))?;
+        let Some(method) = self.disguised else { return Ok(jars) };
+        let changed = lab.path("disguised").display().to_string();
+        let mut disguise =
+            java(&lab.broker, "128m", &format!("{}:{jars}", setting("LAB_JAVA_CLIENT")?));
+        ensure!(
+            disguise.args(["Disguise", method, &changed]).status()?.success(),
+            "cannot rename {method}"
+        );
+        Ok(format!("{changed}:{jars}"))
     }
 
     fn properties(&self, lab: &Lab) -> String {
@@ -122,10 +165,10 @@ impl Setup {
 impl Broker {
     /// Starts on the broker's earlier files, if there are any.
     pub fn start(lab: &Lab, setup: Setup) -> Result<Self> {
-        let jars = setting(&format!("LAB_KAFKA_{}", setup.version.replace('.', "_")))?;
+        let jars = setup.class_path(lab)?;
         let file = lab.path(&format!("server-{}.properties", setup.node));
         std::fs::write(&file, setup.properties(lab))?;
-        let mut format = java(&lab.broker, "128m", &jars);
+        let mut format = setup.java(lab, "128m", &jars);
         format
             .args([
                 "kafka.tools.StorageTool",
@@ -149,7 +192,15 @@ impl Broker {
             String::from_utf8_lossy(&formatted.stderr)
         );
 
-        let mut command = java(&lab.broker, "1g", &jars);
+        let mut command = setup.java(lab, "1g", &jars);
+        command.args(setup.optimised.then_some("-XX:TieredStopAtLevel=4"));
+        if setup.agent {
+            command.arg(format!(
+                "-javaagent:{}={}",
+                setting("LAB_AGENT")?,
+                lab.path("state").display()
+            ));
+        }
         let log = lab.path(&format!("kafka-{}.log", setup.node));
         let mut process =
             Process::spawn(command.arg("kafka.Kafka").arg(&file).stdout(Stdio::null()), log)?;
@@ -158,5 +209,33 @@ impl Broker {
             lab.broker.enter(|| Ok(TcpStream::connect((BROKER_V4, setup.port(PORT_V4))).is_ok()))
         })?;
         Ok(Self(process))
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.0.child.id()
+    }
+
+    pub fn log(&self) -> String {
+        self.0.log()
+    }
+
+    /// What the objects of a package's classes take, after a collection.
+    pub fn live_bytes_of(&self, package: &str) -> Result<u64> {
+        let output =
+            Command::new("jcmd").args([&self.pid().to_string(), "GC.class_histogram"]).output()?;
+        ensure!(output.status.success(), "jcmd failed: {output:?}");
+        let bytes = |line: &str| line.split_whitespace().nth(2)?.parse::<u64>().ok();
+        Ok(String::from_utf8(output.stdout)?
+            .lines()
+            .filter(|line| line.contains(package))
+            .filter_map(bytes)
+            .sum())
+    }
+}
+
+/// A killed JVM leaves the socket behind that it opens to be attached to.
+impl Drop for Broker {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(format!("/tmp/.java_pid{}", self.pid()));
     }
 }

@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 use enforcer_user::model::Direction;
 
-use crate::broker::{PASSWORD, PORT_SASL, PORT_SASL_TLS};
+use crate::broker::PASSWORD;
 use crate::java::{Job, Jvm, Kind, Work};
 use crate::lab::{BROKER_V4, Lab};
 use crate::process::Process;
+use crate::security::Security;
 use crate::setting;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +42,7 @@ pub struct Task<'a> {
     pub direction: Direction,
     pub topic: &'a str,
     pub group: &'a str,
-    pub tls: bool,
+    pub security: Security,
 }
 
 /// What a client has told its application so far.
@@ -62,22 +63,14 @@ pub enum Client<'a> {
 
 impl<'a> Client<'a> {
     pub fn start(lab: &Lab, jvm: &'a Jvm, task: &Task) -> Result<Self> {
-        let Task { library, direction, topic, group, tls } = *task;
-        let bootstrap = format!("{BROKER_V4}:{}", if tls { PORT_SASL_TLS } else { PORT_SASL });
-        let authority = if tls { lab.path("ca.PEM").display().to_string() } else { String::new() };
+        let Task { library, direction, topic, group, security } = *task;
         let [program, first] = match library {
             Library::Java => {
                 let kind = match direction {
                     Direction::Produce => Kind::Spread,
                     Direction::Fetch => Kind::Consume(group.into()),
                 };
-                let mut work = Work::new(library.client_id(), topic, 1, kind).logged_in("etl");
-                if tls {
-                    work.settings["bootstrap.servers"] = bootstrap.into();
-                    work.settings["security.protocol"] = "SASL_SSL".into();
-                    work.settings["ssl.truststore.type"] = "PEM".into();
-                    work.settings["ssl.truststore.location"] = authority.into();
-                }
+                let work = Work::new(library.client_id(), topic, 1, kind).secured(lab, security);
                 return Ok(Self::Java(jvm.run(&work)?));
             }
             Library::Librdkafka => [
@@ -89,19 +82,21 @@ impl<'a> Client<'a> {
             }
             Library::KafkaJs => ["node".into(), setting("LAB_NODE_CLIENT")?],
         };
-        let file = |extension| lab.path(&format!("{}-{direction}.{extension}", library.name()));
+        let file = |extension| {
+            lab.path(&format!("{}-{direction}-{security:?}.{extension}", library.name()))
+        };
         let mut command = lab.clients.command(program);
         command
             .args([
                 &first,
                 &direction.to_string(),
-                &bootstrap,
+                &format!("{BROKER_V4}:{}", security.port()),
                 topic,
                 group,
                 "etl",
                 PASSWORD,
-                &authority,
             ])
+            .args(security.files(lab))
             .stdout(File::create(file("counts"))?);
         Ok(Self::Other(Process::spawn(&mut command, file("log"))?, file("counts")))
     }

@@ -9,14 +9,15 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use anyhow::Result;
 use enforcer_user::model::Direction;
 
-use crate::MB;
-use crate::broker::{Broker, PORT_V4, PORT_V6, Setup};
+use crate::broker::{Broker, Setup};
 use crate::clock::{Seconds, now, pass, wait_for};
-use crate::enforcer::Enforcer;
+use crate::enforcer::{self, Enforcer};
 use crate::java::{BULK_RECORD, Job, Jvm, Kind, Work};
-use crate::lab::{Lab, Link};
+use crate::lab::{BROKER_V4, Lab, Link};
 use crate::namespace::Namespace;
 use crate::samples::{Sample, Samples};
+use crate::security::Security;
+use crate::{MB, pki};
 
 pub const RESERVATION: f64 = 20.0 * MB;
 /// What is left of the link beside the reservation.
@@ -67,6 +68,8 @@ pub struct Arena {
     _broker: Broker,
     pub lab: Lab,
     pub timing: Timing,
+    /// How the tenants log in, if they do.
+    pub security: Option<Security>,
     rounds: Cell<u32>,
     faults: RefCell<Vec<String>>,
     read_back: Cell<u64>,
@@ -74,15 +77,23 @@ pub struct Arena {
 
 impl Arena {
     pub fn new(link: Link, timing: Timing) -> Result<Self> {
+        Self::around(Setup::default(), link, timing)
+    }
+
+    pub fn around(setup: Setup, link: Link, timing: Timing) -> Result<Self> {
         let lab = Lab::new(link)?;
+        if setup.tls {
+            pki::make(&lab)?;
+        }
         let (pay, etl) = (Jvm::start(&lab, "pay")?, Jvm::start(&lab, "etl")?);
-        let broker = Broker::start(&lab, Setup::default())?;
+        let broker = Broker::start(&lab, setup)?;
         Ok(Self {
             pay,
             etl,
             _broker: broker,
             lab,
             timing,
+            security: None,
             rounds: Cell::new(0),
             faults: RefCell::default(),
             read_back: Cell::new(0),
@@ -111,7 +122,7 @@ impl Arena {
     /// `pay` and `etl` are as for [`classes`], and `quota` caps etl under Kafka's quotas.
     pub fn round(&self, guard: Guard, pay: &str, etl: &str, quota: f64) -> Result<Round<'_>> {
         // The broker holds a throttled connection long after its client has gone, then resets it.
-        let open = format!("ss -Htn sport = :{PORT_V4} or sport = :{PORT_V6}");
+        let open = format!("ss -Htn ! dst {BROKER_V4} ! dst 127.0.0.1");
         wait_for("the last round's connections to end", 60.0, || {
             Ok(self.lab.broker.run(&open)?.is_empty())
         })?;
@@ -124,7 +135,14 @@ impl Arena {
         let enforcer = match guard {
             Guard::None => None,
             Guard::Quotas => self.etl.set_quota(&etl_name, quota).map(|()| None)?,
-            Guard::Enforcer(key) => Some(Enforcer::start(&self.lab, &classes(key, pay, etl))?),
+            Guard::Enforcer(key) => {
+                let config = enforcer::config(&self.lab, &classes(key, pay, etl))?;
+                Some(match self.security {
+                    None => Enforcer::with_config(&self.lab, &config)?,
+                    Some(_) => Enforcer::with_config(&self.lab, &enforcer::with_tls(&config))?
+                        .await_agent()?,
+                })
+            }
         };
         Ok(Round { arena: self, pay: pay_name, etl: etl_name, enforcer, resets: self.resets()? })
     }
@@ -293,7 +311,11 @@ pub struct Round<'a> {
 
 impl<'a> Round<'a> {
     fn work(&self, tenant: &str, clients: u32) -> Work {
-        Work::new(tenant, tenant, clients, Kind::Bulk(None))
+        let work = Work::new(tenant, tenant, clients, Kind::Bulk(None));
+        match self.arena.security {
+            Some(security) => work.secured(&self.arena.lab, security),
+            None => work,
+        }
     }
 
     pub fn paced(&self, rate: f64) -> Result<Job<'a>> {

@@ -13,6 +13,7 @@ use crate::broker::{LOG_DIR, PORT_SASL, PORT_V4, PORT_V6};
 use crate::clock::wait_for;
 use crate::lab::Lab;
 use crate::process::Process;
+use crate::security::Security;
 use crate::setting;
 
 pub struct Enforcer<'a> {
@@ -39,6 +40,12 @@ pub fn config(lab: &Lab, classes: &str) -> Result<String> {
         "interface: eth0\ncapacity: {megabits} Mbit/s\nlisteners: [{PORT_V4}, {PORT_V6}, {PORT_SASL}]\nlog_dirs: [{}]\nclasses: {classes}\n",
         log_dir.display()
     ))
+}
+
+/// Adds the broker's two TLS listeners to a file.
+pub fn with_tls(config: &str) -> String {
+    let tls = Security::TLS.map(|one| format!("{{ port: {}, tls: true }}, ", one.port()));
+    config.replacen("listeners: [", &format!("listeners: [{}", tls.concat()), 1)
 }
 
 pub fn save(lab: &Lab, config: &str) -> Result<PathBuf> {
@@ -78,6 +85,10 @@ impl<'a> Enforcer<'a> {
             Ok(self.process.log().contains(" classes on "))
         })?;
         Ok(self)
+    }
+
+    pub fn await_agent(self) -> Result<Self> {
+        wait_for("the agent", 10.0, || Ok(!self.status()?.agents.is_empty())).map(|()| self)
     }
 
     pub fn reload(&self, classes: &str) -> Result<()> {

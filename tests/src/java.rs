@@ -15,6 +15,7 @@ use crate::clock::{Seconds, wait_for};
 use crate::lab::{BROKER_V4, Lab};
 use crate::process::Process;
 use crate::samples::{Sample, Samples};
+use crate::security::Security;
 use crate::setting;
 
 pub struct Jvm {
@@ -53,6 +54,19 @@ impl Work {
             "sasl.jaas.config": format!("{module} required username=\"{user}\" password=\"{PASSWORD}\";"),
         });
         Self { settings, ..self }
+    }
+
+    pub fn secured(self, lab: &Lab, security: Security) -> Self {
+        let mut work = self.logged_in("etl");
+        work.settings["bootstrap.servers"] = format!("{BROKER_V4}:{}", security.port()).into();
+        work.settings["security.protocol"] = security.protocol().into();
+        for (store, file) in ["truststore", "keystore"].into_iter().zip(security.files(lab)) {
+            if !file.is_empty() {
+                work.settings[format!("ssl.{store}.type")] = "PEM".into();
+                work.settings[format!("ssl.{store}.location")] = file.into();
+            }
+        }
+        work
     }
 }
 
@@ -122,7 +136,7 @@ impl Jvm {
 
     /// With one partition, on the broker of this number.
     pub fn create_topic_on(&self, name: &str, broker: u32) -> Result<()> {
-        self.tell("create", name, json!({ "broker": broker }))
+        self.tell("create", name, json!({ "broker": broker, "config": { "segment.bytes": 64 << 20, "retention.bytes": 1 } }))
     }
 
     pub fn delete_topic(&self, name: &str) -> Result<()> {

@@ -18,6 +18,7 @@ pub mod parsing;
 pub mod pki;
 pub mod process;
 pub mod samples;
+pub mod security;
 pub mod slow;
 pub mod streams;
 pub mod trees;
@@ -27,7 +28,7 @@ pub mod wire;
 pub const MB: f64 = 1e6;
 
 /// A path that `cargo xtask` passes in.
-fn setting(name: &str) -> anyhow::Result<String> {
+pub fn setting(name: &str) -> anyhow::Result<String> {
     std::env::var(name)
         .map_err(|_| anyhow::anyhow!("{name} is not set: run this through `cargo xtask`"))
 }

@@ -5,21 +5,22 @@ use std::fmt;
 use anyhow::{Result, ensure};
 use enforcer_user::model::{Direction, Snapshot};
 
-use crate::MB;
 use crate::broker::{Broker, Setup};
 use crate::clients::{Client, Library, Task};
 use crate::clock::{now, pass, wait_for};
-use crate::enforcer::Enforcer;
+use crate::enforcer::{self, Enforcer};
 use crate::java::{self, Jvm, Kind, Work};
 use crate::lab::{Lab, Link};
+use crate::security::Security;
+use crate::{MB, pki};
 
 /// Nested, so that one run shows all three keys: bytes reach `user` only through the others.
 const CLASSES: &str = "
   - name: topic
     match: { topic: 'etl-*' }
     classes:
-      - { name: group, match: { group: 'etl-*' }, classes: [{ name: user, match: { user: etl } }] }
-      - { name: user, match: { user: etl } }";
+      - { name: group, match: { group: 'etl-*' }, classes: [{ name: user, match: { user: 'USER' } }] }
+      - { name: user, match: { user: 'USER' } }";
 
 /// Of the bytes in one direction, the fraction in each key's class. None where it does not apply.
 #[derive(Clone, Copy, Debug)]
@@ -73,6 +74,9 @@ pub struct Table {
 impl Table {
     pub fn new(setup: Setup) -> Result<Self> {
         let lab = Lab::new(Link::default())?;
+        if setup.tls {
+            pki::make(&lab)?;
+        }
         let (jvm, broker) = (Jvm::start(&lab, "java")?, Broker::start(&lab, setup)?);
         jvm.create_topic("etl-produce", 4, false)?;
         jvm.create_topic("etl-fetch", 4, true)?;
@@ -87,8 +91,12 @@ impl Table {
     }
 
     /// Runs one client, with an enforcer that was there before it and then with a new one.
-    pub fn row(&self, library: Library, direction: Direction) -> Result<Row> {
-        let is_consumer = direction == Direction::Fetch;
+    pub fn row(&self, library: Library, direction: Direction, security: Security) -> Result<Row> {
+        let (is_consumer, has_agent) = (direction == Direction::Fetch, security != Security::Sasl);
+        let config = enforcer::config(&self.lab, &CLASSES.replace("USER", security.user()))?;
+        // The agent must name topics by itself.
+        let config =
+            if has_agent { enforcer::with_tls(&config).replace("log_dirs", "#") } else { config };
         let fractions = |topic_from: &Snapshot,
                          group_from: &Snapshot,
                          to: &Snapshot,
@@ -108,12 +116,13 @@ impl Table {
             })
         };
 
-        let enforcer = Enforcer::start(&self.lab, CLASSES)?;
-        let (topic, group) = (&format!("etl-{direction}"), &format!("etl-{}", library.name()));
+        let enforcer = Enforcer::with_config(&self.lab, &config)?;
+        let (topic, group) =
+            (&format!("etl-{direction}"), &format!("etl-{}-{security:?}", library.name()));
         let mut client = Client::start(
             &self.lab,
             &self.jvm,
-            &Task { library, direction, topic, group, tls: false },
+            &Task { library, direction, topic, group, security },
         )?;
         pass(1.0);
         let first = enforcer.status()?;
@@ -126,18 +135,19 @@ impl Table {
         let before = fractions(&first, &first, &enforcer.status()?, true)?;
         enforcer.stop()?;
 
-        let enforcer = Enforcer::start(&self.lab, CLASSES)?;
+        let enforcer = Enforcer::with_config(&self.lab, &config)?;
         let start = now();
         let at = |seconds: f64| {
             pass(start + seconds - now());
             enforcer.status()
         };
         let (first, sixth) = (at(1.0)?, at(if is_consumer { 6.0 } else { 1.0 })?);
-        let after = fractions(&first, &sixth, &at(if is_consumer { 8.5 } else { 4.0 })?, false)?;
+        let after =
+            fractions(&first, &sixth, &at(if is_consumer { 8.5 } else { 4.0 })?, has_agent)?;
         let busiest = enforcer.connections()?.swap_remove(0);
         ensure!(
-            busiest.met_mid_stream && busiest.user.is_none(),
-            "a user cannot be known mid-stream: {busiest:?}"
+            busiest.met_mid_stream && busiest.user.is_some() == has_agent,
+            "only the agent can know a user mid-stream: {busiest:?}"
         );
         ensure_healthy(&mut client)?;
         client.stop()?;

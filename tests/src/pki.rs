@@ -7,6 +7,9 @@ use crate::lab::{BROKER_V4, Lab};
 
 pub const SERVER_NAME: &str = "tenant.kafka.test";
 
+/// That of `etl.PEM`, whose key has no password.
+pub const SUBJECT: &str = "CN=etl,OU=data,O=Example";
+
 pub fn make(lab: &Lab) -> Result<()> {
     let run = |line: String| {
         lab.broker.run(&line.replace('@', &lab.path("").to_string_lossy())).map(drop)
@@ -29,6 +32,10 @@ pub fn make(lab: &Lab) -> Result<()> {
         let read = |extension| std::fs::read_to_string(lab.path(&format!("{name}.{extension}")));
         std::fs::write(lab.path(&format!("{name}.PEM")), read("key")? + &read("crt")?)?;
     }
+    run(format!(
+        "{new} -nodes -subj /O=Example/OU=data/CN=etl -CA @ca.PEM -CAkey @ca.key -keyout @etl.PEM -out @etl.PEM \
+         -addext basicConstraints=CA:FALSE"
+    ))?;
     run(format!(
         "keytool -importkeystore -srckeystore @client.PKCS12 -srcstorepass {PASSWORD} -destkeystore @client.JKS \
          -deststoretype JKS -deststorepass {PASSWORD}"

@@ -8,13 +8,14 @@ use anyhow::{Result, ensure};
 use enforcer_user::model::{Capacity, Direction, Rate};
 use kafka_protocol::messages::ApiVersionsRequest;
 
-use crate::broker::{Broker, PORT_SASL, PORT_SASL_TLS, PORT_V4, PORT_V6, Setup};
+use crate::broker::{Broker, PORT_SASL_TLS, PORT_V4, PORT_V6, Setup};
 use crate::clients::{Client, Counts, Library, Task};
 use crate::clock::{Seconds, now, pass, wait_for};
 use crate::enforcer::{self, Enforcer};
 use crate::java::{Jvm, Kind, Work};
 use crate::lab::{BROKER_V4, Lab, Link};
 use crate::pki;
+use crate::security::Security;
 use crate::streams::Streams;
 use crate::wire::{self, RawClient};
 
@@ -37,12 +38,13 @@ pub enum Hold {
 pub struct Outcome {
     pub library: Library,
     pub direction: Direction,
+    pub security: Security,
     pub counts: Counts,
     /// Since the client was started, as a part of [`RATE`].
     pub rate: f64,
     /// The furthest that it ever was ahead of that, in bytes.
     pub ahead: f64,
-    /// Connections that carried records after its first. Not known with TLS or Kafka's quota.
+    /// Connections that carried records after its first. Not known on TLS without the agent, or with Kafka's quota.
     pub reconnects: usize,
 }
 
@@ -79,11 +81,11 @@ pub struct Stage {
 
 impl Stage {
     /// With a backlog of 2 MiB in each partition, in batches of the default size.
-    pub fn new() -> Result<Self> {
+    pub fn new(setup: Setup) -> Result<Self> {
         let lab = Lab::new(Link::default())?;
         pki::make(&lab)?;
         let jvm = Jvm::start(&lab, "java")?;
-        let broker = Broker::start(&lab, Setup { tls: true, ..Setup::default() })?;
+        let broker = Broker::start(&lab, Setup { tls: true, ..setup })?;
         jvm.create_topic(BACKLOG, PARTITIONS, true)?;
         let mut filler = Work::new("filler", BACKLOG, PARTITIONS, Kind::Plain(Some(2048)));
         filler.settings["buffer.memory"] = (1 << 20).into();
@@ -96,17 +98,13 @@ impl Stage {
         Streams::start(&self.lab, None, (BROKER_V4, PORT_V6).into(), direction, 4)
     }
 
-    fn guard(&self, hold: Hold, round: &str) -> Result<Option<Enforcer<'_>>> {
-        let class = |library: Library, direction: Direction, terms: &str| {
-            let name = format!("{round}-{}-{direction}", library.name());
-            let key = if direction == Direction::Fetch { "group" } else { "topic" };
-            format!("\n  - {{ name: {name}, match: {{ {key}: '{name}*' }}{terms} }}")
-        };
+    fn guard(&self, hold: Hold, named: &[(String, Outcome)]) -> Result<Option<Enforcer<'_>>> {
         let all = |terms: &str| {
-            let pairs = Library::ALL
-                .into_iter()
-                .flat_map(|one| Direction::BOTH.map(|direction| (one, direction)));
-            pairs.map(|(library, direction)| class(library, direction, terms)).collect::<String>()
+            let class = |(name, one): &(String, Outcome)| {
+                let key = if one.direction == Direction::Fetch { "group" } else { "topic" };
+                format!("\n  - {{ name: {name}, match: {{ {key}: '{name}*' }}{terms} }}")
+            };
+            named.iter().map(class).collect::<String>()
         };
         let link = Capacity(Rate(u64::from(self.lab.link.megabits) * 125_000)).shaped();
         let heavy = (link.0 as f64 / RATE) as usize - Library::ALL.len();
@@ -128,48 +126,38 @@ impl Stage {
                 return Ok(None);
             }
         };
-        let listeners = format!("{PORT_SASL}, {{ port: {PORT_SASL_TLS}, tls: true }}]");
-        let config = enforcer::config(&self.lab, &classes)?.replacen(
-            &format!("{PORT_SASL}]"),
-            &listeners,
-            1,
-        );
+        let config = enforcer::with_tls(&enforcer::config(&self.lab, &classes)?);
         Enforcer::with_config(&self.lab, &config).map(Some)
     }
 
-    /// Runs all five libraries side by side, in each of `directions`. Kafka's quota stays set.
+    /// Runs all five libraries side by side, for each of `kinds`. Kafka's quota stays set.
     pub fn run(
         &self,
         hold: Hold,
-        directions: &[Direction],
+        kinds: &[(Security, Direction)],
         seconds: Seconds,
     ) -> Result<Vec<Outcome>> {
-        let round = format!("{hold:?}");
-        let pairs =
-            directions.iter().flat_map(|&direction| Library::ALL.map(|one| (one, direction)));
-        let named: Vec<_> = pairs
-            .map(|(one, direction)| (one, direction, format!("{round}-{}-{direction}", one.name())))
-            .collect();
-        for (_, _, topic) in
-            named.iter().filter(|(_, direction, _)| *direction == Direction::Produce)
+        let mut named = Vec::new();
+        for (&(security, direction), library) in
+            kinds.iter().flat_map(|kind| Library::ALL.map(|one| (kind, one)))
         {
-            self.jvm.create_topic(topic, PARTITIONS, true)?;
+            let name = format!("{hold:?}-{}-{direction}-{security:?}", library.name());
+            if direction == Direction::Produce {
+                self.jvm.create_topic(&name, PARTITIONS, true)?;
+            }
+            let (counts, rate, ahead, reconnects) = Default::default();
+            named.push((
+                name,
+                Outcome { library, direction, security, counts, rate, ahead, reconnects },
+            ));
         }
-        let enforcer = self.guard(hold, &round)?;
-        let _flood = (hold == Hold::Squeeze).then(|| self.flood(directions[0])).transpose()?;
+        let enforcer = self.guard(hold, &named)?;
+        let _flood = (hold == Hold::Squeeze).then(|| self.flood(kinds[0].1)).transpose()?;
 
         let mut running = Vec::new();
-        for &(library, direction, ref name) in &named {
+        for &(ref name, outcome @ Outcome { library, direction, security, .. }) in &named {
             let topic = if direction == Direction::Fetch { BACKLOG } else { name };
-            let task = Task { library, direction, topic, group: name, tls: hold == Hold::Tls };
-            let outcome = Outcome {
-                library,
-                direction,
-                counts: Counts::default(),
-                rate: 0.0,
-                ahead: 0.0,
-                reconnects: 0,
-            };
+            let task = Task { library, direction, topic, group: name, security };
             running.push((now(), Client::start(&self.lab, &self.jvm, &task)?, outcome));
         }
         let (end, mut peers) = (now() + seconds, HashMap::<String, HashSet<SocketAddr>>::new());
@@ -191,7 +179,7 @@ impl Stage {
             }
         }
         let mut outcomes = Vec::new();
-        for ((_, client, outcome), (_, _, name)) in running.into_iter().zip(&named) {
+        for ((_, client, outcome), (name, _)) in running.into_iter().zip(&named) {
             client.stop()?;
             let reconnects = peers.get(name).map_or(0, |peers| peers.len().saturating_sub(1));
             outcomes.push(Outcome { reconnects, ..outcome });

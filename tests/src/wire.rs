@@ -102,7 +102,7 @@ pub fn is_accepted(response: &ProduceResponse) -> bool {
 }
 
 /// Without its size.
-pub fn read_frame(socket: &mut TcpStream) -> Result<Bytes> {
+pub fn read_frame(socket: &mut impl Read) -> Result<Bytes> {
     let mut size = [0; 4];
     socket.read_exact(&mut size)?;
     let mut body = vec![0; u32::from_be_bytes(size) as usize];
@@ -110,8 +110,8 @@ pub fn read_frame(socket: &mut TcpStream) -> Result<Bytes> {
     Ok(body.into())
 }
 
-pub struct RawClient {
-    pub socket: TcpStream,
+pub struct RawClient<S = TcpStream> {
+    pub socket: S,
     pub client_id: String,
     pub correlation: i32,
 }
@@ -123,7 +123,9 @@ impl RawClient {
         socket.set_read_timeout(Some(Duration::from_secs(30)))?;
         Ok(Self { socket, client_id: client_id.into(), correlation: 0 })
     }
+}
 
+impl<S: Read + Write> RawClient<S> {
     /// Sends a frame, and gives the body of the one that answers it.
     pub fn exchange(&mut self, frame: &[u8]) -> Result<Bytes> {
         self.socket.write_all(frame)?;

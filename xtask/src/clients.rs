@@ -15,7 +15,7 @@ pub const PYTHON: &str = "tests/clients/python";
 pub const NODE: &str = "tests/clients/node";
 
 /// The files in `dir`, and all their text.
-fn sources(dir: &str) -> Result<(Vec<PathBuf>, String)> {
+pub fn sources(dir: &str) -> Result<(Vec<PathBuf>, String)> {
     let mut files =
         fs::read_dir(dir)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
     files.retain(|file| file.is_file());

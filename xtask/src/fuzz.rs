@@ -29,6 +29,8 @@ enum Target {
     Config,
     /// What a group's leader assigns.
     Assignments,
+    /// What the agent reports.
+    Reports,
     /// JAAS options and `partition.metadata`.
     Texts,
 }

@@ -9,14 +9,14 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::shell::{Run, cargo, command, path, sudo, target_dir};
-use crate::{clients, setup};
+use crate::{agent, clients, setup};
 
 /// How much of the lab a task uses.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Needs {
+    Jdk,
     Java,
     AllClients,
-    OlderKafka,
 }
 
 /// Does the lab's set-up, and gives the words that run a program in it.
@@ -33,8 +33,7 @@ pub fn prepare(needs: Needs) -> Result<Vec<String>> {
         paths.push(("LAB_GO_CLIENT", clients::go()?));
         paths.push(("LAB_PYTHON", clients::python()?.join("python")));
         paths.push(("LAB_NODE_CLIENT", clients::node()?.join("client.js")));
-    }
-    if needs >= Needs::OlderKafka {
+        paths.push(("LAB_AGENT", agent::build()?));
         paths.push(("LAB_KAFKA_3_9", clients::jars("kafka-3.9")?));
     }
     let settings = paths.into_iter().map(|(name, path)| format!("{name}={}", path.display()));

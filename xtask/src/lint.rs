@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use crate::lab::Needs;
 use crate::shell::{Run, cargo, command};
-use crate::{clients, setup, toolchain};
+use crate::{agent, clients, setup, toolchain};
 
 pub fn all() -> Result<()> {
     const DENY_WARNINGS: [&str; 2] = ["--", "-Dwarnings"];
@@ -18,6 +18,7 @@ pub fn all() -> Result<()> {
     command("java", ["-Dorg.checkstyle.google.severity=error", "-cp"])
         .arg(clients::jars("checkstyle")?)
         .args(["com.puppycrawl.tools.checkstyle.Main", "-c", "/google_checks.xml", clients::JAVA])
+        .arg(agent::SOURCES)
         .run()?;
 
     clients::go()?;

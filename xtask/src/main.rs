@@ -1,5 +1,6 @@
 //! `cargo xtask`: every command does the set-up that it needs.
 
+mod agent;
 mod clients;
 mod fuzz;
 mod kernels;
@@ -24,7 +25,7 @@ use crate::shell::{Run, cargo};
 enum Task {
     /// Fetch and install all that the other tasks need.
     Setup,
-    /// Build target/release/kafka-enforcer.
+    /// Build target/release/kafka-enforcer, and the agent beside it.
     Build,
     /// Flood a real broker, turn the enforcer on, and watch a reserved tenant recover.
     Demo,
@@ -68,10 +69,13 @@ fn run(task: Task) -> Result<()> {
     std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))?;
     setup::toolchain()?;
     match task {
-        Task::Setup => lab::prepare(Needs::OlderKafka).map(drop),
-        Task::Build => cargo(["build", "--release", "--locked", "--package=enforcer-user"]).run(),
+        Task::Setup => lab::prepare(Needs::AllClients).map(drop),
+        Task::Build => {
+            cargo(["build", "--release", "--locked", "--package=enforcer-user"]).run()?;
+            agent::build().map(drop)
+        }
         Task::Demo => lab::run("demo", Needs::Java, &[]),
-        Task::Bench { arguments } => lab::run("bench", Needs::OlderKafka, &arguments),
+        Task::Bench { arguments } => lab::run("bench", Needs::AllClients, &arguments),
         Task::Lint => lint::all(),
         Task::Fuzz(fuzz) => fuzz.run(),
         Task::Package => package::all().map(drop),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use crate::shell::{Run, cargo, command, copy, empty_dir, path, target_dir};
-use crate::{lab, setup, toolchain};
+use crate::{agent, lab, setup, toolchain};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -22,6 +22,7 @@ pub fn all() -> Result<PathBuf> {
     let (out, work) =
         (empty_dir(target_dir()?.join("packages"))?, empty_dir(target_dir()?.join("staging"))?);
     copy(&binary, out.join(format!("kafka-enforcer-{VERSION}-{arch}")))?;
+    copy(agent::build()?, out.join(agent::JAR))?;
     let root = work.join("root");
     stage(&binary, &work.join("generated"), &root)?;
 
@@ -47,7 +48,7 @@ pub fn all() -> Result<PathBuf> {
     open_to_all(&root)?;
     let deb = out.join(format!("kafka-enforcer_{VERSION}_{arch}.deb"));
     command("dpkg-deb", ["--root-owner-group", "--build"]).args([&root, &deb]).run()?;
-    println!("the binary and both packages are in {}", out.display());
+    println!("the binary, the agent and both packages are in {}", out.display());
     Ok(deb)
 }
 
@@ -61,6 +62,7 @@ fn stage(binary: &Path, generated: &Path, root: &Path) -> Result<()> {
             "configs/systemd/kafka-enforcer.service".into(),
             root.join("usr/lib/systemd/system/kafka-enforcer.service"),
         ),
+        (agent::build()?, share.join("kafka-enforcer").join(agent::JAR)),
         ("configs/example.yaml".into(), share.join("kafka-enforcer/example.yaml")),
         (
             generated.join("kafka-enforcer.bash"),

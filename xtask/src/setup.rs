@@ -88,10 +88,10 @@ const TOOLS: &[(&str, Needs, [&str; 2])] = &[
     ("tc -V", Needs::Java, ["iproute2", "iproute-tc"]),
     (
         "javac --release 17 -version",
-        Needs::Java,
+        Needs::Jdk,
         ["default-jdk-headless (>= 2:1.17) | openjdk-17-jdk-headless", "java-latest-openjdk-devel"],
     ),
-    ("mvn -version", Needs::Java, ["maven", "maven"]),
+    ("mvn -version", Needs::Jdk, ["maven", "maven"]),
     ("nft --version", Needs::AllClients, ["nftables", "nftables"]),
     ("ethtool --version", Needs::AllClients, ["ethtool", "ethtool"]),
     ("setpriv --version", Needs::AllClients, ["util-linux", "util-linux"]),

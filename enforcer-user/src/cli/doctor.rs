@@ -5,10 +5,11 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::{DEFAULT_CONFIG, Format, block_on};
-use crate::daemon::{Setup, control};
+use crate::daemon::Setup;
+use crate::daemon::control::{self, Request};
 use crate::engine::{self, Engine};
 use crate::kernel::probes;
-use crate::model::{Checkup, Greeting, Listener, Probe, Severity};
+use crate::model::{Checkup, Greeting, Listener, Probe, Severity, Snapshot};
 use crate::{config, kafka, report};
 
 #[derive(Args)]
@@ -28,6 +29,7 @@ impl Doctor {
             let address = listening.get(&listener.port).copied();
             (*listener, address.map_or(Greeting::NotListening, kafka::greet))
         };
+        let status: Option<Snapshot> = control::call(state_dir, &Request::Status).ok().flatten();
         let checkup = Checkup {
             machine: block_on(async { Ok(probes::machine(&plan)) })?,
             daemon_answers: control::is_served(state_dir).unwrap_or(true),
@@ -35,6 +37,7 @@ impl Doctor {
             interface: probes::interface(&policy).map_err(|error| format!("{error:#}")),
             references: Setup::around(policy.clone(), Vec::new(), &[])
                 .map_or_else(|error| Probe::Failed(format!("{error:#}")), |_| Probe::Passed),
+            tls: status.map(|status| status.tls).unwrap_or_default(),
             listeners: policy.listeners.iter().map(greet).collect(),
         };
         let findings = engine::diagnose(&policy, &checkup);

@@ -1,5 +1,6 @@
 //! The command line, with a file for each command.
 
+mod attach_agent;
 mod check;
 mod connections;
 mod detach;
@@ -54,6 +55,8 @@ enum Command {
     Topics(topics::Topics),
     /// Say why a connection, or a set of facts, is in its class, and what holds it back.
     Explain(Box<explain::Explain>),
+    /// Load the agent into a running broker, so that its TLS listeners are classed too.
+    AttachAgent(attach_agent::AttachAgent),
     /// Stop the daemon, or clean up after a killed one, and restore the interface.
     Detach(detach::Detach),
     /// Write the man pages, and completions for bash, fish and zsh.
@@ -105,9 +108,12 @@ fn use_built_in_name_services() {
             services: *const libc::c_char,
         ) -> i32;
     }
-    for (database, services) in
-        [(c"hosts", c"files dns"), (c"group", c"files"), (c"services", c"files")]
-    {
+    for (database, services) in [
+        (c"hosts", c"files dns"),
+        (c"group", c"files"),
+        (c"passwd", c"files"),
+        (c"services", c"files"),
+    ] {
         // SAFETY: both are C strings, and no other thread runs yet.
         unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
     }
@@ -127,6 +133,7 @@ pub fn main() -> ExitCode {
         Command::Connections(connections) => connections.run(&state_dir),
         Command::Topics(topics) => topics.run(&state_dir),
         Command::Explain(explain) => explain.run(&state_dir),
+        Command::AttachAgent(attach) => attach.run(&state_dir),
         Command::Detach(detach) => detach.run(&state_dir),
     };
     match result {

@@ -21,6 +21,8 @@ pub struct File {
     #[serde(default, deserialize_with = "written")]
     pub socket_group: Option<Text>,
     #[serde(default, deserialize_with = "written")]
+    pub broker_user: Option<Text>,
+    #[serde(default, deserialize_with = "written")]
     pub dscp: Option<Scalar<bool>>,
     pub listeners: List<OrShort<Listener, Port>>,
     #[serde(default)]

@@ -78,7 +78,7 @@ fn contradiction(policy: &Policy, parent: Option<ClassId>, rule: &Rule) -> Optio
     }
 }
 
-/// Where a rule depends on what a listener does not show.
+/// Where a rule depends on what a listener does not show. A `broker_user` means that the agent does.
 fn blind_spot(policy: &Policy, rule: &Rule) -> Option<String> {
     let is_sni = |condition: &Condition| matches!(condition, Condition::Name(NameKey::Sni, _));
     let is_hidden = |condition: &Condition| {
@@ -105,13 +105,15 @@ fn blind_spot(policy: &Policy, rule: &Rule) -> Option<String> {
                 "the rule {rule} cannot match, because only a listener with `tls: true` has SNI"
             )
         })
+    } else if policy.broker_user.is_some() {
+        None
     } else if rule.0.iter().any(is_hidden) {
         Some(format!(
-            "the rule {rule} cannot match on port {ports}, where TLS hides all but listener, source and SNI"
+            "the rule {rule} cannot match on port {ports} without the agent, since TLS hides all but listener, source and SNI"
         ))
     } else {
         rule.conditions().into_iter().any(is_hidden).then(|| {
-            format!("in the rule {rule}, `not` excludes nothing that TLS hides on port {ports}")
+            format!("in the rule {rule}, `not` excludes nothing that TLS hides on port {ports} without the agent")
         })
     }
 }

@@ -240,6 +240,7 @@ fn warnings_say_which_rules_tls_defeats() {
     assert!(warnings(both, "{ user: etl }").contains("user=etl cannot match on port 9094"));
     assert!(warnings(both, "{ not: { user: etl } }").contains("`not` excludes nothing"));
     assert!(warnings("9092", "{ sni: a }").contains("only a listener with `tls: true`"));
+    assert_eq!(warnings(both, "{ user: etl } }\nbroker_user: kafka\n#"), "");
     assert_eq!(warnings(both, "[{ user: etl, listener: 9092 }, { sni: a, source: 10.0.0.1 }]"), "");
 }
 

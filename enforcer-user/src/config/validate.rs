@@ -27,6 +27,7 @@ pub fn policy(file: &File) -> Result<Policy, Problem> {
         interface: interface(&file.interface.0).map_err(|why| top.key("interface").problem(why))?,
         mode,
         socket_group: file.socket_group.as_ref().map(|group| group.0.clone()),
+        broker_user: file.broker_user.as_ref().map(|user| user.0.clone()),
         capacity: PerDirection {
             produce: capacity(file, Direction::Produce)?,
             fetch: capacity(file, Direction::Fetch)?,

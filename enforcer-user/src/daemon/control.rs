@@ -5,17 +5,18 @@ use std::fs::{self, Permissions};
 use std::io::{BufRead, ErrorKind, Write};
 use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{UnixListener, UnixSocket, UnixStream};
+use tokio::net::UnixStream;
 use tokio::task::{AbortHandle, JoinSet};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
+use super::socket_file::SocketFile;
 use crate::model::{ConnectionId, Facts};
 
 const SOCKET: &str = "control.sock";
@@ -42,8 +43,7 @@ pub enum Request {
 }
 
 pub struct Server {
-    path: PathBuf,
-    listener: UnixListener,
+    socket: SocketFile,
     is_shared: bool,
     reading: JoinSet<Option<Call>>,
     /// The tasks that wait for callers, the oldest first, and the bytes that each holds.
@@ -60,30 +60,13 @@ pub fn is_served(state_dir: &Path) -> Option<bool> {
 
 impl Server {
     pub fn bind(state_dir: &Path) -> Result<Self> {
-        let (path, dir) = (state_dir.join(SOCKET), state_dir.display());
         ensure!(
             is_served(state_dir) != Some(true),
-            "another kafka-enforcer uses {dir}: give this one its own `--state-dir`"
+            "another kafka-enforcer uses {}: give this one its own `--state-dir`",
+            state_dir.display()
         );
-        let listen = || {
-            if !state_dir.exists() {
-                fs::create_dir_all(state_dir)?;
-                fs::set_permissions(state_dir, Permissions::from_mode(0o755))?;
-            }
-            // A killed daemon leaves its socket behind.
-            let _ = fs::remove_file(&path);
-            let socket = UnixSocket::new_stream()?;
-            // The file takes this mode as it appears, so there is no moment at which it is open.
-            rustix::fs::fchmod(&socket, rustix::fs::Mode::from_raw_mode(0o600))?;
-            socket.bind(&path)?;
-            socket.listen(1024)
-        };
-        let listener = listen().with_context(|| {
-            format!("cannot make a socket in {dir}: choose another `--state-dir`")
-        })?;
         Ok(Self {
-            path,
-            listener,
+            socket: SocketFile::bind(state_dir, SOCKET)?,
             is_shared: false,
             reading: JoinSet::new(),
             slow: VecDeque::new(),
@@ -93,12 +76,12 @@ impl Server {
     /// Lets a group's members ask, or nobody.
     pub fn share_with(&mut self, group: Option<u32>) -> Result<()> {
         if group.is_some() {
-            std::os::unix::fs::lchown(&self.path, None, group).context(
+            std::os::unix::fs::lchown(&self.socket.path, None, group).context(
                 "cannot give the socket to `socket_group`: run as root, or grant CAP_CHOWN",
             )?;
         }
         fs::set_permissions(
-            &self.path,
+            &self.socket.path,
             Permissions::from_mode(if group.is_some() { 0o660 } else { 0o600 }),
         )?;
         self.is_shared = group.is_some();
@@ -113,15 +96,12 @@ impl Server {
                 Some(read) = self.reading.join_next() => if let Ok(Some(call)) = read {
                     return call;
                 },
-                accepted = self.listener.accept() => match accepted {
-                    Ok((stream, _)) => {
-                        let task = self.reading.spawn(Call::read(stream, self.is_shared));
-                        self.wait_for(task, 0);
-                        // A caller that is prompt gets its turn before it can become the oldest.
-                        tokio::task::yield_now().await;
-                    }
-                    Err(_) => sleep(Duration::from_millis(100)).await,
-                },
+                stream = self.socket.accept() => {
+                    let task = self.reading.spawn(Call::read(stream, self.is_shared));
+                    self.wait_for(task, 0);
+                    // A caller that is prompt gets its turn before it can become the oldest.
+                    tokio::task::yield_now().await;
+                }
             }
         }
     }
@@ -179,12 +159,6 @@ impl Server {
         if let Some(call) = call {
             call.write(line(answer)).await;
         }
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(&self.path);
     }
 }
 

@@ -8,9 +8,10 @@ use enforcer_ebpf::maps::Trouble;
 use sd_notify::NotifyState;
 use tracing::warn;
 
+use super::agents::{AgentId, Agents};
 use crate::engine::Engine;
 use crate::kernel::{Datapath, Events};
-use crate::model::{Change, Direction, Observation, Policy};
+use crate::model::*;
 
 /// How often counters are read and shares retuned: while anything is held back, and otherwise.
 pub const ROUND: Duration = Duration::from_millis(25);
@@ -25,6 +26,8 @@ const COLLECT_INTERVAL: Duration = Duration::from_millis(500);
 const EXPIRE_INTERVAL: Duration = Duration::from_secs(5);
 /// How often the devices and programs are checked, and how often every HTB class.
 const REPAIR_INTERVAL: (Duration, Duration) = (Duration::from_millis(400), Duration::from_secs(10));
+/// Well inside the time for which an agent keeps its orders.
+const PULSE_INTERVAL: Duration = Duration::from_millis(200);
 /// A fault that lasts is logged this often.
 const WARN_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -46,6 +49,7 @@ struct Times {
     warning: Last,
     collection: Last,
     expiry: Last,
+    pulse: Last,
     repair: Last,
     thorough_repair: Last,
 }
@@ -54,6 +58,9 @@ pub struct Duties {
     pub engine: Engine,
     pub datapath: Datapath,
     pub events: Events,
+    pub agents: Agents,
+    /// As the file has it.
+    pub broker_user: Option<UserId>,
     /// How many events had found the ring full at the last look.
     refused: u64,
     last: Times,
@@ -62,9 +69,18 @@ pub struct Duties {
 }
 
 impl Duties {
-    pub fn new(engine: Engine, datapath: Datapath, events: Events) -> Self {
-        let (refused, last) = Default::default();
-        Self { engine, datapath, events, refused, last, measured: (Instant::now(), Duration::ZERO) }
+    pub fn new(engine: Engine, datapath: Datapath, events: Events, agents: Agents) -> Self {
+        let (broker_user, refused, last) = Default::default();
+        Self {
+            engine,
+            datapath,
+            events,
+            agents,
+            broker_user,
+            refused,
+            last,
+            measured: (Instant::now(), Duration::ZERO),
+        }
     }
 
     /// Nothing that fails while running is a reason to stop protecting the rest.
@@ -79,12 +95,17 @@ impl Duties {
 
     fn apply(&mut self, changes: Vec<Change>) {
         for change in changes {
+            self.agents.follow(&change);
             let applied = self.datapath.apply(change);
             self.note(applied);
         }
+        self.agents.flush();
     }
 
     pub fn reload(&mut self, policy: Arc<Policy>) -> Result<()> {
+        if policy.listeners != self.engine.policy().listeners {
+            self.agents.dismiss();
+        }
         let changes = self.engine.reload(Instant::now(), policy.clone());
         let enacted = self.datapath.enact(policy, self.engine.plan());
         self.follow_plan(changes);
@@ -108,8 +129,34 @@ impl Duties {
         }
     }
 
+    pub fn hear(&mut self, reports: Vec<(AgentId, Report)>) {
+        // The kernel meets a connection before the broker does.
+        let earlier = self.events.take_ready();
+        self.observe(Ok(earlier));
+        let now = Instant::now();
+        for (agent, report) in reports {
+            self.agents.answer(agent, report.session, self.engine.hear(now, report));
+        }
+        self.observe(Ok(Vec::new()));
+    }
+
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        let mut snapshot =
+            self.engine.snapshot(Instant::now(), self.datapath.health()?, self.agents.processes());
+        // Without TLS, few want an agent.
+        if !snapshot.tls.is_empty() || self.broker_user.is_some() {
+            snapshot.health.faults.extend(self.agents.fault.clone());
+        }
+        Ok(snapshot)
+    }
+
     /// Does what is due.
     pub fn round(&mut self) {
+        if self.last.pulse.was_over(PULSE_INTERVAL) {
+            self.agents.pulse(self.engine.policy().mode, self.datapath.leisure());
+            let noted = self.datapath.set_has_agent(self.agents.count() > 0);
+            self.note(noted);
+        }
         let routine = self.events.take_ready();
         self.observe(Ok(routine));
         let changes = self.engine.catch_up(Instant::now());
@@ -132,6 +179,8 @@ impl Duties {
             self.datapath.repair(self.last.thorough_repair.was_over(REPAIR_INTERVAL.1));
             let drained = self.datapath.drain();
             self.note(drained);
+            let user = self.broker_user.map(|user| Ok(Some(user)));
+            self.agents.admit(user.unwrap_or_else(|| self.datapath.broker_user()));
             super::notify(NotifyState::Watchdog);
         }
     }

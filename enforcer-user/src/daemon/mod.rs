@@ -1,15 +1,18 @@
 //! Wires the engine to the kernel, Kafka and the control socket.
 
+mod agents;
 mod cluster_poll;
 pub mod control;
 mod duties;
 mod setup;
+mod socket_file;
 pub mod state_dir;
 mod topic_scan;
 
 use std::path::Path;
 use std::time::Instant;
 
+use agents::Agents;
 use anyhow::{Context, Result, anyhow, ensure};
 use cluster_poll::ClusterPoll;
 use control::{Call, Request, Server};
@@ -57,6 +60,7 @@ pub async fn run(config: &Path, state_dir: &Path, keep_on_exit: bool) -> Result<
         let Daemon { duties, server, reloader, scan, poll } = &mut daemon;
         tokio::select! {
             observations = duties.events.next() => duties.observe(observations),
+            reports = duties.agents.next() => duties.hear(reports),
             topics = scan.next(duties.engine.unnamed_topics() > 0) => duties.observe(Ok(topics)),
             Some(answers) = poll.next() => duties.observe(Ok(answers)),
             _ = round.tick() => {
@@ -96,11 +100,12 @@ fn summary(policy: &Policy) -> (String, usize) {
 
 impl Daemon {
     fn start(config: &Path, state_dir: &Path) -> Result<Self> {
-        let Setup { policy, warnings, socket_group, cluster, topics } = Setup::load(config, &[])?;
+        let Setup { policy, warnings, socket_group, broker_user, cluster, topics } =
+            Setup::load(config, &[])?;
         let prepared = Prepared::new(&policy)?;
         let (poll, mut server) = (ClusterPoll::start(cluster)?, Server::bind(state_dir)?);
         server.share_with(socket_group)?;
-        let reloader = Reloader::start(config)?;
+        let (reloader, agents) = (Reloader::start(config)?, Agents::bind(state_dir)?);
 
         let mut engine = Engine::new(policy.clone());
         let (loaded, mut inheritance, events, log) = prepared.load(policy.clone())?;
@@ -108,7 +113,8 @@ impl Daemon {
         inheritance.observations.extend(topics);
         let changes = engine.inherit(Instant::now(), inheritance);
         let datapath = loaded.install(engine.plan())?;
-        let mut duties = Duties::new(engine, datapath, events);
+        let mut duties = Duties::new(engine, datapath, events, agents);
+        duties.broker_user = broker_user;
         duties.follow_plan(changes);
 
         // The last daemon here may have had another interface, or one that is gone.
@@ -143,9 +149,10 @@ impl Daemon {
             self.server.share_with(setup.socket_group)?;
             Ok((setup, poll))
         };
-        let (Setup { policy, warnings, mut topics, .. }, poll) =
+        let (Setup { policy, warnings, broker_user, mut topics, .. }, poll) =
             setup.and_then(admit).context("the old policy stays in force")?;
         (self.poll, self.scan) = (poll, TopicScan::new(&policy.log_dirs));
+        self.duties.broker_user = broker_user;
         let enacted = self.duties.reload(policy.clone());
         topics.extend(policy.cluster.is_none().then_some(Observation::Members(Vec::new())));
         self.duties.observe(Ok(topics));
@@ -158,7 +165,7 @@ impl Daemon {
     }
 
     fn answer(&mut self, call: Call) -> Option<End> {
-        let (Duties { engine, datapath, .. }, now) = (&self.duties, Instant::now());
+        let (Duties { engine, agents, .. }, now) = (&self.duties, Instant::now());
         let server = &mut self.server;
         match call.request.clone() {
             Request::Detach | Request::Reload if !call.may_change => {
@@ -166,16 +173,16 @@ impl Daemon {
             }
             Request::Detach => return Some(End::Stop(Some(call.into()))),
             Request::Reload => self.ask_for_reload(Some(call)),
-            Request::Status => {
-                server.answer(call, &datapath.health().map(|health| engine.snapshot(health)))
-            }
+            Request::Status => server.answer(call, &self.duties.snapshot()),
             Request::Connections => server.answer_in_parts(
                 call,
                 || engine.open_connections(),
                 |id| engine.connection(now, id),
             ),
             Request::Topics => server.answer(call, &Ok(engine.topics(now))),
-            Request::ExplainFacts(facts) => server.answer(call, &engine.explain_facts(&facts)),
+            Request::ExplainFacts(facts) => {
+                server.answer(call, &engine.explain_facts(&facts, agents.count() > 0))
+            }
             Request::ExplainConnection(peer) => {
                 let unknown = || {
                     format!(
@@ -189,7 +196,9 @@ impl Daemon {
     }
 
     async fn end(self, end: End, state_dir: &Path) -> Result<()> {
-        let (Duties { engine, datapath, .. }, server) = (self.duties, self.server);
+        let (Duties { engine, datapath, agents, .. }, server) = (self.duties, self.server);
+        // Before the next daemon can start, and make its own.
+        drop(agents);
         let interface = &engine.policy().interface;
         let call = match end {
             End::Leave if datapath.outlives_daemon() => {

@@ -11,7 +11,7 @@ use super::control::Call;
 use super::topic_scan;
 use crate::config::{self, Config};
 use crate::kafka::Cluster;
-use crate::model::{Observation, Policy};
+use crate::model::{Observation, Policy, UserId};
 
 const MAX_WAITING: usize = 16;
 
@@ -19,6 +19,7 @@ pub struct Setup {
     pub policy: Arc<Policy>,
     pub warnings: Vec<String>,
     pub socket_group: Option<u32>,
+    pub broker_user: Option<UserId>,
     pub cluster: Option<Cluster>,
     pub topics: Vec<Observation>,
 }
@@ -36,6 +37,7 @@ impl Setup {
             topics: dirs.map(topic_scan::scan).collect::<Result<Vec<_>>>()?.concat(),
             cluster: policy.cluster.as_ref().map(Cluster::new).transpose()?,
             socket_group: policy.socket_group.as_deref().map(group_id).transpose()?,
+            broker_user: policy.broker_user.as_deref().map(user_id).transpose()?,
             policy,
             warnings,
         })
@@ -46,6 +48,13 @@ fn group_id(group: &str) -> Result<u32> {
     let by_name = || uzers::get_group_by_name(group).map(|found| found.gid());
     group.parse().ok().filter(|id| *id != u32::MAX).or_else(by_name).with_context(|| {
         format!("there is no group {group:?}: create it, or give `socket_group` as a number")
+    })
+}
+
+fn user_id(user: &str) -> Result<UserId> {
+    let by_name = || uzers::get_user_by_name(user).map(|found| found.uid());
+    user.parse().ok().filter(|id| *id != u32::MAX).or_else(by_name).map(UserId).with_context(|| {
+        format!("there is no user {user:?}: correct `broker_user`, or give it as a number")
     })
 }
 

@@ -26,6 +26,9 @@ const MAX_LAG: u64 = 1 << 48;
 
 pub struct Connection {
     pub state: ConnectionState,
+    /// Whether an agent has told of it, and of its user. The broker's name for that overrules a login's.
+    pub has_agent: bool,
+    pub has_principal: bool,
     pub belonging: Belonging,
     /// The first request's group is told before the client id that it must be filed under.
     pub early_groups: Vec<(Name, Option<Subject>)>,
@@ -65,6 +68,8 @@ impl Connection {
     pub fn new(now: Instant, state: &ConnectionState, class: ClassId, leaf: ClassId) -> Self {
         Self {
             state: ConnectionState { identity: Identity::default(), ..state.clone() },
+            has_agent: false,
+            has_principal: false,
             belonging: Belonging::default(),
             early_groups: Vec::new(),
             last_seen: now,

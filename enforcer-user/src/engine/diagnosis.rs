@@ -39,6 +39,13 @@ pub fn diagnose(policy: &Policy, checkup: &Checkup) -> Vec<Finding> {
         Err(error) => findings.push(failure("link", Error, error)),
     }
     findings.extend(checkup.listeners.iter().map(|(one, greeting)| listener(one, *greeting)));
+    findings.extend(checkup.tls.iter().map(agent));
+    if checkup.tls.is_empty()
+        && policy.listeners.iter().any(|one| one.tls && one.role == Role::Client)
+    {
+        findings
+            .push(fine("agent", "only a running daemon can tell whether TLS listeners have one"));
+    }
     findings
 }
 
@@ -210,4 +217,12 @@ fn listener(listener: &Listener, greeting: Greeting) -> Finding {
         Greeting::Tls => return fine("listeners", format!("port {port}: it speaks TLS")),
     };
     amiss("listeners", severity, format!("port {port}: {finding}"), fix)
+}
+
+fn agent(listener: &TlsStatus) -> Finding {
+    if listener.has_agent {
+        return fine("agent", listener.to_string());
+    }
+    let fix = "to class it by topic, group or user, run `kafka-enforcer attach-agent`, and put the agent in KAFKA_OPTS";
+    amiss("agent", Warning, listener.to_string(), fix)
 }

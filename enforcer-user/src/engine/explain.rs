@@ -32,6 +32,7 @@ pub fn status(now: Instant, all: &Connections, connection: &Connection) -> Conne
         peer: endpoints.peer,
         listener: policy.listener_of(endpoints),
         tls: policy.is_tls(endpoints.local.port()),
+        agent: connection.has_agent,
         met_mid_stream: !from_start,
         sni: text(&identity.sni),
         user: text(&identity.user),
@@ -76,7 +77,7 @@ fn values(facts: &Facts) -> [(&'static str, Option<String>); 11] {
 }
 
 /// Refuses facts that the daemon could never have.
-pub fn check_possible(policy: &Policy, facts: &Facts) -> Result<()> {
+pub fn check_possible(policy: &Policy, facts: &Facts, has_agent: bool) -> Result<()> {
     let Some(port) = facts.listener else { return Ok(()) };
     ensure!(
         policy.role(port).is_some(),
@@ -87,8 +88,8 @@ pub fn check_possible(policy: &Policy, facts: &Facts) -> Result<()> {
         .filter(|(key, value)| value.is_some() && !["source", "listener", "sni"].contains(key));
     let hidden: Vec<_> = hidden.map(|(key, _)| key).collect();
     ensure!(
-        hidden.is_empty() || !policy.is_tls(port),
-        "on port {port}, TLS hides {}: leave that out",
+        hidden.is_empty() || has_agent || !policy.is_tls(port),
+        "on port {port}, TLS hides {} from a daemon without the agent: leave that out",
         hidden.join(", ")
     );
     Ok(())
@@ -138,11 +139,13 @@ pub fn of_connection(now: Instant, all: &Connections, connection: &Connection) -
     let source = |fact: &str, is_known: bool| match fact {
         "source" | "listener" => "the packets' headers".into(),
         "sni" if is_known => "the TLS handshake".into(),
+        "user" if connection.has_principal => "the broker's principal, from the agent".into(),
+        "user" if connection.has_agent && !is_known => "anonymous, says the agent".into(),
         "sni" | "user" if !is_known && !connection.state.from_start => {
             "not known: the connection was met mid-stream".into()
         }
         "sni" => "the client sent none".into(),
-        _ if is_tls => "hidden by TLS".into(),
+        _ if is_tls && !connection.has_agent => "hidden by TLS, and no agent has told".into(),
         "user" if is_known => "a SASL login that the broker accepted".into(),
         "user" => "no PLAIN or SCRAM login was accepted".into(),
         "group" if groups.len() > 1 => {
@@ -164,10 +167,17 @@ pub fn of_connection(now: Instant, all: &Connections, connection: &Connection) -
     let relevant = values(&facts)
         .into_iter()
         .filter(|(fact, _)| *fact != "destination" && (is_tls || *fact != "sni"));
-    let sourced = relevant.map(|(fact, value)| Fact {
-        key: fact.into(),
-        source: source(fact, value.is_some()),
-        value,
+    let sourced = relevant.map(|(fact, value)| {
+        let source: String = source(fact, value.is_some());
+        let is_relayed = is_tls
+            && value.is_some()
+            && match fact {
+                "source" | "listener" | "sni" | "user" => false,
+                "group" => connection.belonging.source != GroupSource::Cluster,
+                _ => true,
+            };
+        let source = if is_relayed { format!("the agent: {source}") } else { source };
+        Fact { key: fact.into(), source, value }
     });
     Explanation {
         class: path(policy, copies, connection.leaf),
@@ -192,6 +202,7 @@ fn topic_source(topics: &Topics, topic: &TopicRef) -> String {
     let named_by = match topics.source(id) {
         None => "whose name is not known yet",
         Some(TopicSource::Metadata) => "named by a Metadata response",
+        Some(TopicSource::Agent) => "named by the broker",
         Some(TopicSource::Cluster) => "named by the cluster",
         Some(TopicSource::LogDir) => "named by `log_dirs`",
     };

@@ -170,13 +170,14 @@ impl Groups {
             || self.from_cluster.get(key).is_some_and(|groups| groups.contains_key(group))
     }
 
-    /// The groups of `connection`, which fetches `fetched`.
+    /// The groups of `connection`, which fetches `fetched`. A stranger has logged in as another user.
     pub fn of(
         &self,
         key: &ClientKey,
         connection: ConnectionId,
         fetched: &[&Subject],
         topics: &Topics,
+        is_stranger: impl Fn(&ConnectionId) -> bool,
     ) -> Belonging {
         let local = || self.seen.get(key).into_iter().flatten();
         let own: Vec<_> = local()
@@ -197,6 +198,9 @@ impl Groups {
             if !reads.is_empty() || !evidence.contains_key(group) {
                 evidence.insert(group, reads);
             }
+        }
+        for (group, _) in local().filter(|(_, one)| one.seen_on.iter().all(&is_stranger)) {
+            evidence.remove(group);
         }
         let mut partitions = HashMap::<&Name, Vec<u32>>::new();
         for (name, subject) in

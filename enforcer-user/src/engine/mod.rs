@@ -35,6 +35,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use connections::Connections;
+pub use connections::Heard;
 use control::Control;
 pub use diagnosis::diagnose;
 use keys::Renumbering;
@@ -132,6 +133,11 @@ impl Engine {
         self.after_new_copies(changes)
     }
 
+    /// Takes in an agent's report. The next [`Self::observe`] draws the conclusions.
+    pub fn hear(&mut self, now: Instant, report: Report) -> Heard {
+        self.connections.hear(now, report)
+    }
+
     /// A copy must exist before a connection is sent to it.
     fn after_new_copies(&mut self, changes: Vec<Change>) -> Vec<Change> {
         let copies = &mut self.connections.copies;
@@ -211,8 +217,8 @@ impl Engine {
         Some(self.with_holds(Some(connection.leaf), explanation))
     }
 
-    pub fn explain_facts(&self, facts: &Facts) -> Result<Explanation> {
-        explain::check_possible(&self.policy, facts)?;
+    pub fn explain_facts(&self, facts: &Facts, has_agent: bool) -> Result<Explanation> {
+        explain::check_possible(&self.policy, facts, has_agent)?;
         let (class, name, explanation) = explain::of_facts(&self.policy, facts);
         let copies = &self.connections.copies;
         let leaf = name.map_or(Some(copies.tree.leaf_of(class)), |name| copies.find(class, &name));
@@ -229,7 +235,7 @@ impl Engine {
         Explanation { held_back: Some(PerDirection::from_fn(hold)), ..explanation }
     }
 
-    pub fn snapshot(&self, health: Health) -> Snapshot {
+    pub fn snapshot(&self, now: Instant, health: Health, agents: Vec<ProcessId>) -> Snapshot {
         let Connections { policy, copies, census, .. } = &self.connections;
         Snapshot {
             interface: policy.interface.clone(),
@@ -237,14 +243,16 @@ impl Engine {
             link: status::link(policy),
             classes: status::classes(policy, copies, census, &self.controls),
             unnamed_topics: self.unnamed_topics(),
+            tls: status::tls(now, &self.connections, agents.len()),
+            agents,
             health,
         }
     }
 }
 
-/// For a policy that no daemon is enforcing.
+/// For a policy that no daemon is enforcing, and whose broker may well have the agent.
 pub fn explain_facts(policy: &Policy, facts: &Facts) -> Result<Explanation> {
-    explain::check_possible(policy, facts)?;
+    explain::check_possible(policy, facts, true)?;
     Ok(explain::of_facts(policy, facts).2)
 }
 

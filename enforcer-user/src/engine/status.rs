@@ -1,6 +1,9 @@
 //! The answers of `status` and `check`.
 
+use std::time::Instant;
+
 use super::census::Census;
+use super::connections::Connections;
 use super::control::Control;
 use super::copies::Copies;
 use super::shares;
@@ -71,6 +74,26 @@ pub fn classes(
         shown[first..].sort_by(|a, b| a.path.cmp(&b.path));
     }
     shown
+}
+
+pub fn tls(now: Instant, all: &Connections, agents: usize) -> Vec<TlsStatus> {
+    let hidden = all.policy.listeners.iter().filter(|one| one.tls && one.role == Role::Client);
+    let of_listener = |listener: &Listener| {
+        let mut status = TlsStatus { port: listener.port, ..TlsStatus::default() };
+        for one in all.open().filter(|one| one.state.endpoints.local.port() == listener.port) {
+            let portion =
+                if one.has_agent { &mut status.identified } else { &mut status.unidentified };
+            portion.connections += 1;
+            portion.rate = PerDirection::from_fn(|direction| {
+                portion.rate[direction] + one.gauges[direction].rate(now, all.copies.leisure)
+            });
+        }
+        // An agent that tells of none of this listener's traffic is another broker's.
+        let is_unheard = status.identified.connections == 0
+            && status.unidentified.rate != PerDirection::default();
+        TlsStatus { has_agent: agents > 0 && !is_unheard, ..status }
+    };
+    hidden.map(of_listener).collect()
 }
 
 /// What each configured class gets when all are busy.

@@ -212,6 +212,11 @@ impl Maps {
         self.save_settings()
     }
 
+    pub(super) fn set_has_agent(&mut self, has_agent: bool) -> Result<()> {
+        let before = std::mem::replace(&mut self.current.has_agent, has_agent.into());
+        if before == self.current.has_agent { Ok(()) } else { self.save_settings() }
+    }
+
     pub(super) fn leisure(&self) -> Duration {
         Duration::from_nanos(self.current.leisure)
     }

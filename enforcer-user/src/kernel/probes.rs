@@ -79,7 +79,7 @@ pub fn interface(policy: &Policy) -> Result<InterfaceFacts> {
         below.any(|index| index == interface.index || Some(index) == interface.master)
     };
     let mut peers = BTreeMap::<IpAddr, usize>::new();
-    for Endpoints { peer, local } in sockets::all(&diag, StateFlags::ESTABLISHED)? {
+    for (Endpoints { peer, local }, _) in sockets::all(&diag, StateFlags::ESTABLISHED)? {
         if policy.role(local.port()) == Some(Role::Client) {
             *peers.entry(peer.ip()).or_default() += 1;
         }
@@ -111,7 +111,7 @@ pub fn interface(policy: &Policy) -> Result<InterfaceFacts> {
 /// The address at which each port is being listened on.
 pub fn listening() -> Result<HashMap<u16, SocketAddr>> {
     let all = sockets::all(&Netlink::for_sockets()?, StateFlags::LISTEN)?;
-    Ok(all.into_iter().map(|Endpoints { local, .. }| (local.port(), local)).collect())
+    Ok(all.into_iter().map(|(Endpoints { local, .. }, _)| (local.port(), local)).collect())
 }
 
 /// The device through which `peer` is reached.

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use enforcer_ebpf::window::{Path, Scale};
 use netlink_packet_sock_diag::inet::nlas::Nla;
 use netlink_packet_sock_diag::inet::{ExtensionFlags, InetRequest, SocketId, StateFlags};
@@ -10,15 +10,15 @@ use netlink_packet_sock_diag::{AF_INET, AF_INET6, IPPROTO_TCP, SockDiagMessage};
 use rtnetlink::packet_core::NLM_F_DUMP;
 
 use super::netlink::{IfIndex, Netlink};
-use crate::model::Endpoints;
+use crate::model::{Endpoints, Policy, UserId};
 
 // From linux/tcp.h and linux/inet_diag.h.
 const TCPI_WSCALE: usize = 6;
 const TCPI_MIN_RTT: usize = 148;
 const NO_COOKIE: [u8; 8] = [0xff; 8];
 
-/// Those in any of `states`.
-pub fn all(diag: &Netlink, states: StateFlags) -> Result<Vec<Endpoints>> {
+/// Those in any of `states`, and who made each.
+pub fn all(diag: &Netlink, states: StateFlags) -> Result<Vec<(Endpoints, UserId)>> {
     let mut all = Vec::new();
     for (family, socket_id) in [(AF_INET, SocketId::new_v4()), (AF_INET6, SocketId::new_v6())] {
         let (extensions, states) = (ExtensionFlags::empty(), states.clone());
@@ -32,10 +32,25 @@ pub fn all(diag: &Netlink, states: StateFlags) -> Result<Vec<Endpoints>> {
                 SocketAddr::new(ip.to_canonical(), port)
             });
             let peer = at(id.destination_address, id.destination_port);
-            all.push(Endpoints { peer, local: at(id.source_address, id.source_port) });
+            let local = at(id.source_address, id.source_port);
+            all.push((Endpoints { peer, local }, UserId(found.header.uid)));
         }
     }
     Ok(all)
+}
+
+/// Who listens on a policy's ports. None if nobody does.
+pub fn broker_user(diag: &Netlink, policy: &Policy) -> Result<Option<UserId>> {
+    let all = all(diag, StateFlags::LISTEN)?.into_iter();
+    let mut users =
+        all.filter(|(ends, _)| policy.listener(ends.local.port()).is_some()).map(|(_, user)| user);
+    let first = users.next();
+    // One of them may only have taken a port that the broker does not use.
+    ensure!(
+        users.all(|user| Some(user) == first),
+        "the listeners belong to several users, so only root's agent may report: set `broker_user`"
+    );
+    Ok(first)
 }
 
 /// What a connection's handshake would have told. None if its socket is not here.

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Listener, Rate};
+use super::{Listener, Rate, TlsStatus};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Probe {
@@ -54,9 +54,11 @@ pub struct Checkup {
     /// Whether a daemon answers in the state directory.
     pub daemon_answers: bool,
     pub interface: Result<InterfaceFacts, String>,
-    /// Whether the group, the log directories and the credentials that the file names can be used.
+    /// Whether the group, the user, the log directories and the credentials that the file names can be used.
     pub references: Probe,
     pub listeners: Vec<(Listener, Greeting)>,
+    /// As the daemon sees them, if one can be asked.
+    pub tls: Vec<TlsStatus>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

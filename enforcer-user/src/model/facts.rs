@@ -159,6 +159,7 @@ pub struct Inheritance {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TopicSource {
     Metadata,
+    Agent,
     Cluster,
     LogDir,
 }

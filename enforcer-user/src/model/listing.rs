@@ -12,7 +12,10 @@ pub struct ConnectionStatus {
     pub peer: SocketAddr,
     pub listener: u16,
     pub tls: bool,
-    /// Its handshake was not seen, so its user, software and SNI cannot be known.
+    /// The broker's agent has told who it is.
+    #[serde(default)]
+    pub agent: bool,
+    /// Its handshake was not seen, so its SNI cannot be known, and only the agent knows its user.
     pub met_mid_stream: bool,
     pub sni: Option<String>,
     pub user: Option<String>,

@@ -1,5 +1,6 @@
 //! The types that all other modules speak in.
 
+mod agent;
 mod checkup;
 mod facts;
 mod link;
@@ -10,6 +11,7 @@ mod rule;
 mod snapshot;
 mod units;
 
+pub use agent::*;
 pub use checkup::*;
 pub use facts::*;
 pub use link::*;

@@ -178,6 +178,8 @@ pub struct Policy {
     pub mode: Mode,
     /// Whose members may ask the daemon, by name or number.
     pub socket_group: Option<String>,
+    /// Whose agent may report, by name or number. If none, it is the listeners' owner.
+    pub broker_user: Option<String>,
     pub capacity: PerDirection<Capacity>,
     pub dscp: bool,
     pub listeners: Vec<Listener>,

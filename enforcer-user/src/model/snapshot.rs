@@ -1,10 +1,11 @@
 //! What the commands report. These types are also their JSON.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, Mode, PerDirection, Rate};
+use super::{Bytes, Mode, PerDirection, ProcessId, Rate};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Colours {
@@ -68,8 +69,44 @@ pub struct Snapshot {
     pub classes: Vec<ClassStatus>,
     /// Topic ids in use whose names are not known, and which no `topic` rule can therefore match.
     pub unnamed_topics: usize,
+    /// The brokers whose agents are connected.
+    #[serde(default)]
+    pub agents: Vec<ProcessId>,
+    #[serde(default)]
+    pub tls: Vec<TlsStatus>,
     #[serde(flatten)]
     pub health: Health,
+}
+
+/// A client listener that only an agent can see into.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TlsStatus {
+    pub port: u16,
+    pub has_agent: bool,
+    pub identified: Portion,
+    /// Known by listener, source and SNI alone.
+    pub unidentified: Portion,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Portion {
+    pub connections: usize,
+    pub rate: PerDirection<Rate>,
+}
+
+impl fmt::Display for TlsStatus {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Portion { connections, rate } = self.unidentified;
+        write!(
+            f,
+            "port {} has TLS and {} agent, and {connections} of {} connections are unidentified ({} produced, {} fetched)",
+            self.port,
+            if self.has_agent { "an" } else { "no" },
+            connections + self.identified.connections,
+            rate.produce,
+            rate.fetch
+        )
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

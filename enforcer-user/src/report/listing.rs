@@ -21,6 +21,7 @@ pub fn connections(connections: &[ConnectionStatus]) -> String {
     let row = |one: &ConnectionStatus| {
         let unknown =
             if one.tls { Some("(TLS)") } else { one.met_mid_stream.then_some("(mid-stream)") };
+        let unknown = unknown.filter(|_| !one.agent);
         let group = match one.groups.as_slice() {
             [_, _, ..] => cell(Some(format!("ambiguous: {}", one.groups.join(", ")))),
             groups => cell(groups.first()),

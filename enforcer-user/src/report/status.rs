@@ -41,6 +41,7 @@ pub fn status(snapshot: &Snapshot) -> String {
             + &table(&HEADINGS, snapshot.classes.iter().map(row))
     };
     let mut sections = Direction::BOTH.map(section).to_vec();
+    sections.extend(snapshot.tls.iter().map(|listener| format!("{listener}\n")));
     if snapshot.unnamed_topics > 0 {
         sections.push(format!(
             "topic ids without a name, which match no `topic` rule: {} (see `log_dirs` and `kafka`)\n",

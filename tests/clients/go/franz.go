@@ -8,9 +8,9 @@ import (
 )
 
 func runFranz(work job) {
-	options := []kgo.Opt{
-		kgo.SeedBrokers(work.bootstrap),
-		kgo.SASL(scram.Auth{User: work.user, Pass: work.password}.AsSha512Mechanism()),
+	options := []kgo.Opt{kgo.SeedBrokers(work.bootstrap)}
+	if work.usesSasl() {
+		options = append(options, kgo.SASL(scram.Auth{User: work.user, Pass: work.password}.AsSha512Mechanism()))
 	}
 	if work.tls != nil {
 		options = append(options, kgo.DialTLSConfig(work.tls))

@@ -42,7 +42,11 @@ func count(size int, err error) {
 	}
 }
 
-func trusting(file string) *tls.Config {
+func (work job) usesSasl() bool {
+	return work.tls == nil || len(work.tls.Certificates) == 0
+}
+
+func trusting(file, own string) *tls.Config {
 	if file == "" {
 		return nil
 	}
@@ -50,12 +54,18 @@ func trusting(file string) *tls.Config {
 	check(err)
 	pool := x509.NewCertPool()
 	pool.AppendCertsFromPEM(authority)
-	return &tls.Config{RootCAs: pool}
+	config := &tls.Config{RootCAs: pool}
+	if own != "" {
+		certificate, err := tls.LoadX509KeyPair(own, own)
+		check(err)
+		config.Certificates = append(config.Certificates, certificate)
+	}
+	return config
 }
 
 func main() {
 	args := os.Args[2:]
-	work := job{args[0] == "produce", args[1], args[2], args[3], args[4], args[5], trusting(args[6])}
+	work := job{args[0] == "produce", args[1], args[2], args[3], args[4], args[5], trusting(args[6], args[7])}
 	go func() {
 		for range time.Tick(100 * time.Millisecond) {
 			fmt.Println(bytes.Load(), failures.Load(), assignments.Load())

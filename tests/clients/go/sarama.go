@@ -4,6 +4,8 @@ import (
 	"context"
 
 	"github.com/IBM/sarama"
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
 )
 
 type drain struct{}
@@ -23,9 +25,35 @@ func (drain) ConsumeClaim(session sarama.ConsumerGroupSession, claim sarama.Cons
 	return nil
 }
 
+// sarama leaves SCRAM to its user, so this borrows franz-go's.
+type login struct {
+	session sasl.Session
+	next    []byte
+	done    bool
+}
+
+func (l *login) Begin(user, password, _ string) (err error) {
+	mechanism := scram.Auth{User: user, Pass: password}.AsSha512Mechanism()
+	l.session, l.next, err = mechanism.Authenticate(context.Background(), "")
+	return err
+}
+
+func (l *login) Step(challenge string) (_ string, err error) {
+	if challenge != "" {
+		l.done, l.next, err = l.session.Challenge([]byte(challenge))
+	}
+	return string(l.next), err
+}
+
+func (l *login) Done() bool { return l.done }
+
 func runSarama(work job) {
 	config := sarama.NewConfig()
-	config.Net.SASL.Enable = true
+	config.Net.SASL.Enable = work.usesSasl()
+	if work.tls != nil {
+		config.Net.SASL.Mechanism = sarama.SASLTypeSCRAMSHA512
+		config.Net.SASL.SCRAMClientGeneratorFunc = func() sarama.SCRAMClient { return &login{} }
+	}
 	config.Net.SASL.User, config.Net.SASL.Password = work.user, work.password
 	config.Consumer.Offsets.Initial = sarama.OffsetOldest
 	config.Net.TLS.Enable, config.Net.TLS.Config = work.tls != nil, work.tls

@@ -5,12 +5,14 @@ const { readFileSync } = require("node:fs");
 const { setInterval } = require("node:timers");
 const { Kafka, logLevel } = require("kafkajs");
 
-const [direction, bootstrap, topic, groupId, username, password, authority] = process.argv.slice(2);
+const [direction, bootstrap, topic, groupId, username, password, authority, certificate] =
+  process.argv.slice(2);
+const own = certificate ? readFileSync(certificate) : undefined;
 const counts = { bytes: 0, errors: 0, assignments: 0 };
 const kafka = new Kafka({
   brokers: [bootstrap],
-  sasl: { mechanism: "scram-sha-256", username, password },
-  ssl: authority ? { ca: readFileSync(authority) } : false,
+  sasl: own ? undefined : { mechanism: "scram-sha-256", username, password },
+  ssl: authority ? { ca: readFileSync(authority), cert: own, key: own } : false,
   logLevel: logLevel.ERROR,
 });
 

@@ -56,7 +56,7 @@ def consume(settings: dict[str, Any], topic: str, group: str, counts: Counts) ->
 
 
 def main() -> None:
-    direction, bootstrap, topic, group, user, password, authority = sys.argv[1:]
+    direction, bootstrap, topic, group, user, password, authority, certificate = sys.argv[1:]
     settings = {
         "bootstrap.servers": bootstrap,
         "security.protocol": "SASL_PLAINTEXT",
@@ -66,6 +66,13 @@ def main() -> None:
     }
     if authority:
         settings |= {"security.protocol": "SASL_SSL", "ssl.ca.location": authority}
+    if certificate:
+        settings = {key: value for key, value in settings.items() if not key.startswith("sasl")}
+        settings |= {
+            "security.protocol": "SSL",
+            "ssl.certificate.location": certificate,
+            "ssl.key.location": certificate,
+        }
     counts = Counts()
     threading.Thread(target=counts.report, daemon=True).start()
     if direction == "produce":

@@ -11,7 +11,7 @@ use enforcer_lab::parsing::messages::{self, Exchange, Topic};
 use enforcer_lab::parsing::on_host;
 use enforcer_lab::parsing::script::Script;
 use enforcer_user::engine::{self, Engine};
-use enforcer_user::{config, kafka};
+use enforcer_user::{agent, config, kafka};
 
 struct Target {
     name: &'static str,
@@ -19,7 +19,7 @@ struct Target {
     seeds: fn() -> Vec<Vec<u8>>,
 }
 
-const TARGETS: [Target; 5] = [
+const TARGETS: [Target; 6] = [
     Target { name: "frames", run: frames, seeds: conversations },
     Target {
         name: "packets",
@@ -35,6 +35,11 @@ const TARGETS: [Target; 5] = [
         name: "assignments",
         run: assignments,
         seeds: || vec![b"\0\0\0\0\0\x01\0\x01t\0\0\0\x01\0\0\0\x07".into()],
+    },
+    Target {
+        name: "reports",
+        run: |input| drop(agent::wire::report(input)),
+        seeds: || vec![[&[0; 9][..], b"\0\x15::1:9093-::2:5000-0-1", &[0; 57]].concat()],
     },
     Target {
         name: "texts",

@@ -73,9 +73,10 @@ fn each_fault_is_found_with_its_fix() -> Result<()> {
     check(&lab, &[], &good.replace("eth0", "eth9"), &[(Error, "here: eth0")])?;
 
     let enforcer = Enforcer::with_config(&lab, &good)?;
-    check(&lab, &[], &good, &[])?;
+    let no_agent = (Warning, "TLS and no agent");
+    check(&lab, &[], &good, &[no_agent])?;
     let ahead = lab.broker.enter(|| drop_by_length(2, true, true, 1))?;
-    check(&lab, &[], &good, &[(Warning, "run before ours")])?;
+    check(&lab, &[], &good, &[(Warning, "run before ours"), no_agent])?;
     drop(ahead);
     enforcer.end(Signal::KILL)?;
     check(&lab, &[], &good, &[(Warning, "a daemon that is gone")])

@@ -10,6 +10,7 @@ use enforcer_lab::enforcer::Enforcer;
 use enforcer_lab::java::{Jvm, Kind, Work};
 use enforcer_lab::lab::{Lab, Link};
 use enforcer_lab::libraries::Table;
+use enforcer_lab::security::Security;
 use enforcer_user::model::Direction::{Fetch, Produce};
 use enforcer_user::model::{Explanation, Hold, TopicStatus};
 
@@ -25,7 +26,7 @@ fn each_library_is_classed_whenever_the_enforcer_starts() -> Result<()> {
         (Library::Sarama, Fetch),
         (Library::KafkaJs, Fetch),
     ] {
-        let row = table.row(library, direction)?;
+        let row = table.row(library, direction, Security::Sasl)?;
         assert!(row.worst() > 0.9, "{row}");
     }
     Ok(())

@@ -2,6 +2,7 @@
 //!
 //! They assert behaviour with wide margins. Tight figures are the business of `cargo xtask bench`.
 
+mod agent;
 mod cheating;
 mod cluster;
 mod doctor;

@@ -1,9 +1,10 @@
 //! Slower, never failed: real clients in classes that pacing alone would starve.
 
 use anyhow::Result;
-use enforcer_lab::broker::PORT_V4;
+use enforcer_lab::broker::{PORT_V4, Setup};
 use enforcer_lab::clock::{now, wait_for};
-use enforcer_lab::enforcer::Enforcer;
+use enforcer_lab::enforcer::{self, Enforcer};
+use enforcer_lab::security::Security::{Certificate, Sasl, SaslTls};
 use enforcer_lab::slow::{Hold, Stage};
 use enforcer_lab::wire::{self, RawClient};
 use enforcer_user::model::Direction::Fetch;
@@ -41,9 +42,22 @@ fn credit_is_given_once(stage: &Stage) -> Result<()> {
     enforcer.stop()
 }
 
+fn attach_the_agent(stage: &Stage) -> Result<()> {
+    let config = enforcer::with_tls(&enforcer::config(&stage.lab, "[]")?);
+    let enforcer = Enforcer::with_config(&stage.lab, &config)?;
+    assert!(enforcer.ask(&["status"])?.contains("has TLS and no agent"));
+    // The second time changes nothing.
+    for _ in 0..2 {
+        enforcer.ask(&["attach-agent", "--jar", &enforcer_lab::setting("LAB_AGENT")?])?;
+    }
+    let status = enforcer.status()?;
+    assert!(status.agents.len() == 1 && status.tls.iter().all(|one| one.has_agent), "{status:?}");
+    enforcer.stop()
+}
+
 #[test]
 fn slow_clients_get_their_rate_and_do_not_fail() -> Result<()> {
-    let stage = Stage::new()?;
+    let stage = Stage::new(Setup::default())?;
     let trickle = stage.trickle(8)?;
     let is_paced = (4.0..14.0).contains(&trickle.seconds) && trickle.throttle_millis > 0;
     assert!(
@@ -52,12 +66,13 @@ fn slow_clients_get_their_rate_and_do_not_fail() -> Result<()> {
     );
     credit_is_given_once(&stage)?;
 
-    for reader in stage.run(Hold::Limit, &[Fetch], 20.0)? {
+    for reader in stage.run(Hold::Tls, &[(SaslTls, Fetch)], 25.0)? {
+        assert!(reader.counts.bytes > 0, "{reader:?}");
+    }
+    attach_the_agent(&stage)?;
+    for reader in stage.run(Hold::Limit, &[(Sasl, Fetch), (Certificate, Fetch)], 20.0)? {
         let is_calm = reader.counts.errors == 0 && reader.reconnects == 0;
         assert!((0.3..1.3).contains(&reader.rate) && is_calm, "{reader:?}");
-    }
-    for reader in stage.run(Hold::Tls, &[Fetch], 25.0)? {
-        assert!(reader.counts.bytes > 0, "{reader:?}");
     }
     let rotation = stage.rotation(8.0)?;
     assert!(rotation.rate < 1.5 && rotation.neighbour > 0.8, "{rotation:?}");

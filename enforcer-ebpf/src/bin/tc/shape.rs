@@ -135,12 +135,17 @@ fn account<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut 
         flow.conversation.is_throttled = pressure.is_some_and(|one| one.limit.is_set()).into();
     }
     let Some(pressure) = pressure else { return flow.half(INCOMING).turn.revoke_credit() };
-    if !INCOMING && flow.conversation.is_tls != 0 {
+    let (is_tls, has_agent) = (flow.conversation.is_tls != 0, packet.settings.has_agent != 0);
+    if !INCOMING && is_tls && !has_agent {
         return flow.outgoing.turn.weigh_hidden_response(now);
     }
     if let Some(meter) = maps::meter(pressure.desk) {
-        let frame_end = flow.conversation.creditable_frame(segment, INCOMING);
         let desk = (flow.conversation.flow, &mut meter.desk);
+        if is_tls && has_agent {
+            let may_borrow = pressure.oversize != u32::MAX;
+            return flow.half(INCOMING).turn.weigh_hidden_frame(desk, may_borrow, now);
+        }
+        let frame_end = flow.conversation.creditable_frame(segment, INCOMING);
         flow.half(INCOMING).turn.weigh_frame(desk, pressure.oversize, segment, frame_end, now);
     }
 }

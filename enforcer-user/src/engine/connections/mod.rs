@@ -1,5 +1,6 @@
 //! The table of connections, kept classed as observations come in.
 
+mod hearsay;
 mod succession;
 
 use std::collections::{HashMap, HashSet, VecDeque};
@@ -7,6 +8,7 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use hearsay::Heard;
 use succession::Inherited;
 
 use super::census::Census;
@@ -96,6 +98,10 @@ impl Connections {
         self.all.get(&id).map(Box::as_ref)
     }
 
+    fn find(&self, endpoints: &Endpoints) -> Option<ConnectionId> {
+        self.by_endpoints.get(&self.all.hasher().hash_one(endpoints)).copied()
+    }
+
     pub fn open(&self) -> impl Iterator<Item = &Connection> {
         self.all.values().map(Box::as_ref).filter(|connection| !connection.state.closed)
     }
@@ -106,7 +112,10 @@ impl Connections {
 
     pub fn observe(&mut self, now: Instant, observation: Observation) {
         match observation {
-            Observation::Connection(id, state) => self.update(now, id, state),
+            Observation::Connection(id, mut state) => {
+                state.identity.user.take_if(|_| self.get(id).is_some_and(|one| one.has_principal));
+                self.update(now, id, state)
+            }
             Observation::Partition { connection, direction, subject, progress } => {
                 self.partitions.add(now, direction, &subject, progress.bytes);
                 self.count(now, connection, (direction, subject), progress);
@@ -290,9 +299,12 @@ impl Connections {
     }
 
     fn identify(&mut self, id: ConnectionId) {
-        let Some(connection) = self.all.get_mut(&id) else { return };
+        let Some(connection) = self.get(id) else { return };
         let Some(key) = connection.client_key() else { return };
-        let mut belonging = self.groups.of(&key, id, &connection.fetched(), &self.topics);
+        let user = |id: &ConnectionId| self.get(*id)?.state.identity.user.as_ref();
+        let is_stranger = |other: &_| user(other).zip(user(&id)).is_some_and(|(a, b)| a != b);
+        let mut belonging =
+            self.groups.of(&key, id, &connection.fetched(), &self.topics, is_stranger);
         if belonging.groups.is_empty() {
             // A group outlasts a reconnection to its coordinator, but not evidence against it.
             belonging = connection.belonging.clone();
@@ -302,7 +314,7 @@ impl Connections {
             belonging = groups::named_in(&key.1).unwrap_or_default();
         }
         self.to_rematch.extend((belonging.groups != connection.belonging.groups).then_some(id));
-        connection.belonging = belonging;
+        self.all.entry(id).and_modify(|connection| connection.belonging = belonging);
     }
 
     fn remove(&mut self, id: ConnectionId) {

@@ -54,6 +54,17 @@ impl Bench {
         self.connection(id, "10.1.1.1", client_id, false);
     }
 
+    fn report(&mut self, id: u64, user: &str, is_closed: bool, deeds: Vec<Deed>) -> Heard {
+        let (peer, local) = (([10, 1, 1, 1], id as u16).into(), ([10, 0, 0, 1], 9092).into());
+        let (session, endpoints) = (Session(id), Some(Endpoints { peer, local }));
+        let identity = Identity { user: Some(user.into()), ..Identity::default() };
+        let report = Report { session, endpoints, is_closed, identity, deeds };
+        let heard = self.engine.hear(self.now, report);
+        let changes = self.engine.observe(self.now, []);
+        self.apply(changes);
+        heard
+    }
+
     fn progress(&mut self, id: u64, direction: Direction, subject: Subject, progress: Progress) {
         self.see(Observation::Partition {
             connection: ConnectionId(id),
@@ -308,6 +319,37 @@ fn every_key_matches_its_fact() {
         .map(|(net, id)| format!("{net} {}", policy[*id].path))
         .collect();
     assert_eq!(table, ["10.9.0.0/16 backup", "10.9.9.0/24 system/host"]);
+}
+
+#[test]
+fn another_users_group_is_not_a_connections_own() {
+    let mut bench =
+        Bench::new("[{ name: g, match: { group: g } }, { name: h, match: { group: h } }]");
+    for (id, user) in [(1, "a"), (2, "b"), (3, "a"), (4, "b")] {
+        bench.open(id, "rdkafka");
+        bench.report(id, user, false, Vec::new());
+    }
+    bench.group(1, "g", "t/0");
+    bench.group(2, "h", "t/0");
+    (3..=4).for_each(|id| bench.records(id, Direction::Fetch, "t/0", 100));
+    assert_eq!([3, 4].map(|id| bench.class(id)), ["g", "h"]);
+}
+
+#[test]
+fn an_agent_names_the_user_anywhere_and_the_rest_only_on_tls() {
+    let classes = "[{ name: both, match: { user: a, topic: t } }, { name: a, match: { user: a } }]";
+    let deeds = || vec![Deed::Partition(Direction::Produce, subject("t/0"), Progress::default())];
+    for (tls, expected) in [(false, "a"), (true, "both")] {
+        let mut policy = policy(classes);
+        policy.listeners[0].tls = tls;
+        let mut bench = Bench { engine: Engine::new(policy.into()), ..Bench::new("[]") };
+        assert_eq!(bench.report(1, "a", false, deeds()), Heard::Nothing);
+        bench.open(1, "c");
+        assert_eq!(bench.report(1, "b", true, deeds()), Heard::Nothing, "an earlier one's last");
+        assert_eq!(bench.report(1, "a", false, deeds()) == Heard::Identity, !tls);
+        bench.open(1, "c");
+        assert_eq!(bench.class(1), expected);
+    }
 }
 
 #[test]

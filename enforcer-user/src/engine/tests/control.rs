@@ -114,7 +114,10 @@ fn a_rate_in_status_is_that_of_the_last_second() {
     let etl = control.id("etl").index();
     control.readings[etl].bytes.yellow = Bytes(1_000_000);
     control.run(&[]);
-    let rate = control.engine.snapshot(Health::default()).classes[0].directions.fetch.rate;
+    let rate = control.engine.snapshot(Instant::now(), Health::default(), Vec::new()).classes[0]
+        .directions
+        .fetch
+        .rate;
     assert!((850_000..=1_000_000).contains(&rate.0), "{rate}");
 }
 

@@ -203,6 +203,14 @@ impl Datapath {
         self.maps.pulse()
     }
 
+    pub fn set_has_agent(&mut self, has_agent: bool) -> Result<()> {
+        self.maps.set_has_agent(has_agent)
+    }
+
+    pub fn broker_user(&self) -> Result<Option<UserId>> {
+        sockets::broker_user(&self.diag, &self.policy)
+    }
+
     pub fn leisure(&self) -> Duration {
         self.maps.leisure()
     }

@@ -2,8 +2,10 @@
 
 use anyhow::Result;
 use enforcer_lab::MB;
+use enforcer_lab::broker::Setup;
 use enforcer_lab::contest::{Arena, Guard, Limited, Timing};
 use enforcer_lab::lab::Link;
+use enforcer_lab::security::Security;
 use enforcer_user::model::Direction;
 
 use crate::Part;
@@ -25,15 +27,20 @@ impl Bench {
         judge: impl Fn(&T, &T, &T) -> bool,
     ) -> Result<()> {
         println!("\n{direction}: {title}");
-        let keys = ["client_id", "topic"]
-            .into_iter()
-            .chain((direction == Direction::Fetch).then_some("group"));
+        let keys = ["client_id", "topic", "group"].map(Guard::Enforcer);
+        let keys = &keys[..if direction == Direction::Fetch { 3 } else { 2 }];
+        // On TLS it is the agent that is on trial, with the key that asks most of it.
+        let guards = match self.arena.security {
+            None => [&[Guard::None, Guard::Quotas], keys].concat(),
+            Some(_) => vec![Guard::Quotas, keys[keys.len() - 1]],
+        };
         let mut results = Vec::new();
-        for guard in [Guard::None, Guard::Quotas].into_iter().chain(keys.map(Guard::Enforcer)) {
+        for &guard in &guards {
+            let quotas = usize::from(guards[0] == Guard::None);
             let (result, faults) = (run(&self.arena, guard)?, self.arena.take_faults());
             let verdict = match guard {
                 Guard::Enforcer(_)
-                    if judge(&results[0], &results[1], &result) && faults.is_empty() =>
+                    if judge(&results[0], &results[quotas], &result) && faults.is_empty() =>
                 {
                     "ok"
                 }
@@ -119,21 +126,41 @@ impl Bench {
     }
 }
 
+impl Bench {
+    fn new(setup: Setup, link: Link) -> Result<Self> {
+        println!("\nKafka {}, {link:?}", setup.version);
+        let mut arena = Arena::around(setup, link, Timing { settle: 4.0, measure: 1.0 })?;
+        arena.fill_backlogs(500.0 * MB)?;
+        arena.security = setup.tls.then_some(Security::SaslTls);
+        // A JVM's first seconds are slow, so run every path once before measuring.
+        arena.latency(Guard::None, Direction::Fetch, 0.99)?;
+        arena.retained_flood(Guard::None)?;
+        arena.take_faults();
+        arena.timing = Timing { settle: 3.0, measure: 15.0 };
+        Ok(Self { arena, misses: 0 })
+    }
+
+    fn run_all(&mut self, contests: &[Part]) -> Result<u32> {
+        for &contest in contests {
+            Direction::BOTH.into_iter().try_for_each(|direction| self.run(contest, direction))?;
+        }
+        println!("\n{} records read back", self.arena.records_read_back());
+        Ok(std::mem::take(&mut self.misses))
+    }
+}
+
 /// Gives the number of targets missed.
 pub fn run(link: Link, contests: &[Part]) -> Result<u32> {
-    println!("{link:?}");
-    let mut arena = Arena::new(link, Timing { settle: 4.0, measure: 1.0 })?;
-    arena.fill_backlogs(500.0 * MB)?;
-    // A JVM's first seconds are slow, so run every path once before measuring.
-    arena.latency(Guard::None, Direction::Fetch, 0.99)?;
-    arena.retained_flood(Guard::None)?;
-    arena.take_faults();
-    arena.timing = Timing { settle: 3.0, measure: 15.0 };
+    Bench::new(Setup::default(), link)?.run_all(contests)
+}
 
-    let mut bench = Bench { arena, misses: 0 };
-    for &contest in contests {
-        Direction::BOTH.into_iter().try_for_each(|direction| bench.run(contest, direction))?;
-    }
-    println!("\n{} records read back", bench.arena.records_read_back());
-    Ok(bench.misses)
+pub fn with_agent(version: &'static str, link: Link) -> Result<u32> {
+    let mut bench =
+        Bench::new(Setup { version, tls: true, agent: true, ..Setup::default() }, link)?;
+    let run = |security: Security| {
+        println!("\n{}", security.protocol());
+        bench.arena.security = Some(security);
+        bench.run_all(&[Part::Latency, Part::Reservation, Part::Limit])
+    };
+    Security::TLS.into_iter().map(run).sum()
 }

@@ -1,5 +1,6 @@
 //! Prints the project's figures, and fails if one misses its target.
 
+mod agent;
 mod contests;
 mod cost;
 mod scale;
@@ -15,7 +16,10 @@ use enforcer_lab::broker::Setup;
 use enforcer_lab::clients::Library;
 use enforcer_lab::lab::Link;
 use enforcer_lab::libraries::Table;
+use enforcer_lab::security::Security;
 use enforcer_user::model::Direction;
+
+const KAFKAS: [&str; 2] = ["4.4", "3.9"];
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench")]
@@ -28,6 +32,9 @@ struct Options {
     /// Run only this one of the random trees. It may be given several times.
     #[arg(long)]
     seed: Vec<u64>,
+    /// Run the parts with the agent on only this Kafka.
+    #[arg(long, value_parser = KAFKAS)]
+    kafka: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, PartialOrd, ValueEnum)]
@@ -56,6 +63,14 @@ enum Part {
     Trickle,
     /// A thousand client ids below one limit.
     Rotation,
+    /// Five client libraries on TLS, with the agent.
+    TlsLibraries,
+    /// The latency, reservation and limit contests there.
+    TlsContests,
+    /// The slow clients there.
+    TlsSlowClients,
+    /// What the agent costs its broker.
+    AgentCost,
     /// Reloads, kills and damage under load.
     Upheaval,
     /// Time for a packet.
@@ -73,9 +88,15 @@ fn verdict(is_met: bool, line: String) -> u32 {
 }
 
 /// Gives the number of targets missed.
-fn libraries(version: &'static str) -> Result<u32> {
-    let table = Table::new(Setup { version, ..Setup::default() })?;
-    println!("\nKafka {version}: bytes in the right class (target: 99%)");
+fn libraries(version: &'static str, securities: &[Security]) -> Result<u32> {
+    let tls = securities != [Security::Sasl];
+    let table = Table::new(Setup { version, tls, agent: tls, ..Setup::default() })?;
+    let heading = |one: &Security| format!("Kafka {version}, {}", one.protocol());
+    securities.iter().map(|one| rows(&table, &heading(one), *one)).sum()
+}
+
+fn rows(table: &Table, heading: &str, security: Security) -> Result<u32> {
+    println!("\n{heading}: bytes in the right class (target: 99%)");
     println!(
         "{:23}{:^27}{:^27}\n{:23}{}",
         "",
@@ -88,7 +109,7 @@ fn libraries(version: &'static str) -> Result<u32> {
     for (library, direction) in
         Library::ALL.into_iter().flat_map(|one| Direction::BOTH.map(|direction| (one, direction)))
     {
-        let row = table.row(library, direction)?;
+        let row = table.row(library, direction, security)?;
         misses += verdict(row.worst() >= 0.99, row.to_string());
     }
     Ok(misses)
@@ -100,10 +121,18 @@ fn main() -> Result<ExitCode> {
     let parts = if options.parts.is_empty() { Part::value_variants() } else { &options.parts };
     let contests: Vec<_> = parts.iter().copied().filter(|part| *part <= Part::Integrity).collect();
     let mut misses = if contests.is_empty() { 0 } else { contests::run(link, &contests)? };
+    let on_each = |run: &dyn Fn(&'static str) -> Result<u32>| {
+        let is_wanted = |one: &&str| options.kafka.as_ref().is_none_or(|only| only == one);
+        KAFKAS.into_iter().filter(is_wanted).map(run).sum::<Result<u32>>()
+    };
     for part in parts {
         misses += match part {
-            Part::Libraries => libraries("4.4")?,
-            Part::OlderKafka => libraries("3.9")?,
+            Part::Libraries => libraries("4.4", &[Security::Sasl])?,
+            Part::OlderKafka => libraries("3.9", &[Security::Sasl])?,
+            Part::TlsLibraries => on_each(&|version| libraries(version, &Security::TLS))?,
+            Part::TlsContests => on_each(&|version| contests::with_agent(version, link))?,
+            Part::TlsSlowClients => on_each(&slow::with_agent)?,
+            Part::AgentCost => on_each(&agent::cost)?,
             Part::Cost => cost::run().map(|()| 0)?,
             Part::Upheaval => upheaval::run(link)?,
             Part::Scale => scale::run()?,
