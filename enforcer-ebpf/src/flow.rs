@@ -10,6 +10,7 @@ use crate::meter::{Bucket, MILLISECOND, Nanos, SECOND};
 use crate::packet::{Segment, Seq};
 use crate::pressure::Turn;
 use crate::sequence::Sequence;
+use crate::strain::Strain;
 use crate::window::{Path, Timer};
 
 /// Repeating events tells the daemon that a connection lives, and makes up for any it missed.
@@ -61,6 +62,7 @@ pub struct Flow {
     pub outgoing: Half,
     pub path: Path,
     pub timer: Timer,
+    pub strain: Strain,
     /// As of its latest payload.
     pub class: ClassIndex,
     /// Fetch requests so far, until their number no longer matters.

@@ -18,5 +18,6 @@ pub mod packet;
 pub mod pressure;
 pub mod sequence;
 pub mod stored;
+pub mod strain;
 pub mod watchdog;
 pub mod window;

@@ -29,6 +29,8 @@ pub const MAX_TOPICS: usize = 65_536;
 pub const MAX_TALLIES: usize = 262_144;
 /// Networks in `destination` rules.
 pub const MAX_DESTINATIONS: usize = 4096;
+/// Addresses and networks of other brokers.
+pub const MAX_PEERS: usize = 8192;
 /// Room for some 20,000 events. When it is full, reports are put off, not lost.
 pub const EVENT_RING_BYTES: usize = 2 << 20;
 

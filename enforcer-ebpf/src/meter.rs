@@ -156,8 +156,10 @@ pub struct Meter {
     /// What has passed in the credit class instead, and the part of that which is owed.
     pub credit_bytes: Shared,
     pub owed_bytes: Shared,
+    /// That of the follower which is closest to falling behind.
+    pub strain: Record,
     /// Keeps each meter on cache lines of its own.
-    padding: [u64; 3],
+    padding: [u64; 2],
 }
 
 /// The class tree, as the maps hold it.

@@ -1,6 +1,6 @@
 //! Apache Kafka in KRaft mode. The first broker is also the controller.
 
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
@@ -25,6 +25,14 @@ pub const USER: u32 = 4001;
 pub const USERS: [&str; 2] = ["etl", "pay"];
 pub const PASSWORD: &str = "a-secret-that-must-not-leak";
 
+/// For a broker that answers at once, and keeps little in memory.
+pub const FRUGAL: &str = "group.initial.rebalance.delay.ms=0
+    log.retention.check.interval.ms=500
+    log.initial.task.delay.ms=0
+    log.segment.delete.delay.ms=250
+    log.index.size.max.bytes=1048576
+    log.cleaner.dedupe.buffer.size=2097152\n";
+
 #[derive(Clone, Copy, Debug)]
 pub struct Setup {
     /// `4.4` or `3.9`.
@@ -39,6 +47,8 @@ pub struct Setup {
     pub disguised: Option<&'static str>,
     /// Compiles as a production JVM does, which takes a minute to settle.
     pub optimised: bool,
+    /// Turns the agent's hooks off in every even tenth of a second.
+    pub flickering: bool,
 }
 
 impl Default for Setup {
@@ -50,9 +60,13 @@ impl Default for Setup {
             agent: false,
             disguised: None,
             optimised: false,
+            flickering: false,
         }
     }
 }
+
+/// Only this compiler uses the processor's instructions for TLS.
+pub const OPTIMISED: &str = "-XX:TieredStopAtLevel=4";
 
 pub struct Broker(Process);
 
@@ -97,6 +111,9 @@ impl Setup {
 
     fn class_path(&self, lab: &Lab) -> Result<String> {
         let jars = setting(&format!("LAB_KAFKA_{}", self.version.replace('.', "_")))?;
+        if self.flickering {
+            return Ok(format!("{}:{jars}", setting("LAB_JAVA_CLIENT")?));
+        }
         let Some(method) = self.disguised else { return Ok(jars) };
         let changed = lab.path("disguised").display().to_string();
         let mut disguise =
@@ -131,12 +148,7 @@ impl Setup {
              share.coordinator.state.topic.replication.factor=1
              share.coordinator.state.topic.min.isr=1
              share.coordinator.state.topic.num.partitions=1
-             group.initial.rebalance.delay.ms=0
-             log.retention.check.interval.ms=500
-             log.initial.task.delay.ms=0
-             log.segment.delete.delay.ms=250
-             log.index.size.max.bytes=1048576
-             log.cleaner.dedupe.buffer.size=2097152\n",
+             {FRUGAL}",
             if is_first { ",controller" } else { "" },
             self.node,
             lab.path(if is_first { LOG_DIR } else { "other-logs" }).display(),
@@ -165,9 +177,15 @@ impl Setup {
 impl Broker {
     /// Starts on the broker's earlier files, if there are any.
     pub fn start(lab: &Lab, setup: Setup) -> Result<Self> {
+        let mut broker = Self::spawn(lab, setup, &setup.properties(lab))?;
+        broker.await_listener(lab, (BROKER_V4, setup.port(PORT_V4)).into()).map(|()| broker)
+    }
+
+    /// Does not wait for it.
+    pub fn spawn(lab: &Lab, setup: Setup, properties: &str) -> Result<Self> {
         let jars = setup.class_path(lab)?;
         let file = lab.path(&format!("server-{}.properties", setup.node));
-        std::fs::write(&file, setup.properties(lab))?;
+        std::fs::write(&file, properties)?;
         let mut format = setup.java(lab, "128m", &jars);
         format
             .args([
@@ -193,7 +211,7 @@ impl Broker {
         );
 
         let mut command = setup.java(lab, "1g", &jars);
-        command.args(setup.optimised.then_some("-XX:TieredStopAtLevel=4"));
+        command.args(setup.optimised.then_some(OPTIMISED));
         if setup.agent {
             command.arg(format!(
                 "-javaagent:{}={}",
@@ -202,13 +220,15 @@ impl Broker {
             ));
         }
         let log = lab.path(&format!("kafka-{}.log", setup.node));
-        let mut process =
-            Process::spawn(command.arg("kafka.Kafka").arg(&file).stdout(Stdio::null()), log)?;
+        command.arg(if setup.flickering { "Flicker" } else { "kafka.Kafka" });
+        Process::spawn(command.arg(&file).stdout(Stdio::null()), log).map(Self)
+    }
+
+    pub fn await_listener(&mut self, lab: &Lab, address: SocketAddr) -> Result<()> {
         wait_for("Kafka to listen", 90.0, || {
-            process.ensure_running()?;
-            lab.broker.enter(|| Ok(TcpStream::connect((BROKER_V4, setup.port(PORT_V4))).is_ok()))
-        })?;
-        Ok(Self(process))
+            self.0.ensure_running()?;
+            lab.broker.enter(|| Ok(TcpStream::connect(address).is_ok()))
+        })
     }
 
     pub fn pid(&self) -> u32 {

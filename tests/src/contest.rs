@@ -85,7 +85,8 @@ impl Arena {
         if setup.tls {
             pki::make(&lab)?;
         }
-        let (pay, etl) = (Jvm::start(&lab, "pay")?, Jvm::start(&lab, "etl")?);
+        let jvm = |name| Jvm::compiling(&lab, name, setup.optimised);
+        let (pay, etl) = (jvm("pay")?, jvm("etl")?);
         let broker = Broker::start(&lab, setup)?;
         Ok(Self {
             pay,

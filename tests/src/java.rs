@@ -80,6 +80,8 @@ pub enum Kind {
     Plain(Option<u32>),
     /// The same for ever, to partitions of the client's choice.
     Spread,
+    /// The same, to so many partitions in turn, as evenly spread keys would go.
+    InTurn(u32),
     /// This many 1 KiB records, each after the one before is acknowledged.
     OneByOne(u32),
     /// Reads the topic from its start, in groups whose names begin with this.
@@ -90,9 +92,14 @@ pub const BULK_RECORD: u32 = 10_240;
 
 impl Jvm {
     pub fn start(lab: &Lab, name: &str) -> Result<Self> {
+        Self::compiling(lab, name, false)
+    }
+
+    pub fn compiling(lab: &Lab, name: &str, optimised: bool) -> Result<Self> {
         let class_path = format!("{}:{}", setting("LAB_JAVA_CLIENT")?, setting("LAB_KAFKA_4_4")?);
         let mut command = broker::java(&lab.clients, "768m", &class_path);
         command
+            .args(optimised.then_some(broker::OPTIMISED))
             .arg(format!("-Djava.io.tmpdir={}", lab.path("").display()))
             .arg("Load")
             .stdin(Stdio::piped())
@@ -163,6 +170,7 @@ impl Jvm {
             }
             Kind::Plain(records) => ("produce", json!({ "size": 1024, "records": records })),
             Kind::Spread => ("produce", json!({ "size": 1024, "spread": true })),
+            Kind::InTurn(partitions) => ("produce", json!({ "size": 1024, "inTurn": partitions })),
             Kind::OneByOne(records) => {
                 ("produce", json!({ "size": 1024, "records": records, "oneByOne": true }))
             }

@@ -37,6 +37,7 @@ pub struct Lab {
     pub clients: Namespace,
     pub router: Namespace,
     pub broker: Namespace,
+    dir: PathBuf,
 }
 
 impl Lab {
@@ -54,11 +55,9 @@ impl Lab {
             clients: Namespace::new()?,
             router: Namespace::new()?,
             broker: Namespace::new()?,
+            dir: SCRATCH.into(),
         };
-        lab.router.enter(|| {
-            std::fs::write("/proc/sys/net/ipv4/ip_forward", "1")?;
-            Ok(std::fs::write("/proc/sys/net/ipv6/conf/all/forwarding", "1")?)
-        })?;
+        forward(&lab.router)?;
         lab.connect(&lab.clients, "clients", 1, 2)?;
         lab.connect(&lab.broker, "broker", 2, 1)?;
         Ok(lab)
@@ -66,7 +65,7 @@ impl Lab {
 
     /// The host gets `eth0` with 10.77.NET.2 and fd77:NET::2, and a route to the other network only.
     pub fn connect(&self, host: &Namespace, port: &str, net: u8, other: u8) -> Result<()> {
-        let Link { megabits, queue_bytes, congestion } = self.link;
+        let Link { megabits, congestion, .. } = self.link;
         for namespace in [host, &self.router] {
             namespace
                 .enter(|| Ok(std::fs::write("/proc/sys/net/ipv6/conf/default/accept_dad", "0")?))?;
@@ -86,11 +85,55 @@ impl Lab {
         host.run(&format!(
             "ip route add fd77:{other}::/64 via fd77:{net}::1 congctl {congestion}"
         ))?;
+        self.throttle(port, megabits)
+    }
+
+    /// A further broker at 10.77.NET.2, with files of its own. It has a router of its own too,
+    /// whose devices `broker` and `up` are the two directions of its link.
+    pub fn branch(&self, net: u8, link: Link) -> Result<Self> {
+        let (router, broker, dir) =
+            (Namespace::new()?, Namespace::new()?, self.path(&format!("net-{net}")));
+        std::fs::create_dir(&dir)?;
+        let branch = Self { link, clients: self.clients.clone(), router, broker, dir };
+        forward(&branch.router)?;
+        branch.connect(&branch.broker, "broker", net, 1)?;
+        let (near, far) = (format!("10.78.{net}.1"), format!("10.78.{net}.2"));
+        for (namespace, line) in [
+            (
+                &self.router,
+                format!(
+                    "link add name b{net} type veth peer name up netns {}",
+                    branch.router.path()
+                ),
+            ),
+            (&self.router, format!("address add {near}/24 dev b{net}")),
+            (&self.router, format!("link set dev b{net} up")),
+            (&self.router, format!("route add 10.77.{net}.0/24 via {far}")),
+            (&branch.router, format!("address add {far}/24 dev up")),
+            (&branch.router, "link set dev up up".into()),
+            (&branch.router, format!("route add default via {near}")),
+            (
+                &branch.broker,
+                format!("route add 10.77.0.0/16 via 10.77.{net}.1 congctl {}", link.congestion),
+            ),
+            (
+                &self.clients,
+                format!("route add 10.77.{net}.0/24 via 10.77.1.1 congctl {}", link.congestion),
+            ),
+        ] {
+            namespace.run(&format!("ip {line}"))?;
+        }
+        branch.throttle("up", link.megabits).map(|()| branch)
+    }
+
+    /// Sets the speed of one of the router's devices.
+    pub fn throttle(&self, device: &str, megabits: u32) -> Result<()> {
         // The bucket takes a whole 64 KiB aggregate, which TBF would otherwise cut up.
-        self.router.run(&format!(
-            "tc qdisc add dev {port} root tbf rate {megabits}mbit burst 100000 limit {queue_bytes}"
-        ))?;
-        Ok(())
+        let queue = self.link.queue_bytes;
+        let line = format!(
+            "tc qdisc replace dev {device} root tbf rate {megabits}mbit burst 100000 limit {queue}"
+        );
+        self.router.run(&line).map(drop)
     }
 
     /// Gives the clients another address, 10.77.1.HOST.
@@ -100,7 +143,7 @@ impl Lab {
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        Path::new(SCRATCH).join(name)
+        self.dir.join(name)
     }
 
     /// What an operator sees of the broker's interfaces, qdiscs and pins.
@@ -108,6 +151,13 @@ impl Lab {
         let state = self.broker.run("ip -details link")? + &self.broker.run("tc qdisc")?;
         Ok(format!("{state}{:#?}", pins()))
     }
+}
+
+fn forward(router: &Namespace) -> Result<()> {
+    router.enter(|| {
+        std::fs::write("/proc/sys/net/ipv4/ip_forward", "1")?;
+        Ok(std::fs::write("/proc/sys/net/ipv6/conf/all/forwarding", "1")?)
+    })
 }
 
 /// Every file and folder that the enforcer has in the BPF file system, sorted.

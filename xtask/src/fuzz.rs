@@ -31,6 +31,8 @@ enum Target {
     Assignments,
     /// What the agent reports.
     Reports,
+    /// The usage topic's batches and records.
+    Bulletins,
     /// JAAS options and `partition.metadata`.
     Texts,
 }

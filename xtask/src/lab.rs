@@ -58,6 +58,17 @@ pub fn run(program: &str, needs: Needs, arguments: &[String]) -> Result<()> {
     Err(command(&runner[0], &runner[1..]).arg(program).args(arguments).exec().into())
 }
 
+/// They share the lab's build of the dependencies. Our own code gets a debug build's checks.
+pub fn unit_tests(filter: Option<&str>) -> Result<()> {
+    let mut test = release("test");
+    for package in ["enforcer-ebpf", "enforcer-user", "enforcer-lab"] {
+        for setting in ["opt-level=0", "debug-assertions=true", "overflow-checks=true"] {
+            test.arg(format!("--config=profile.release.package.{package}.{setting}"));
+        }
+    }
+    test.args(["--package=enforcer-ebpf", "--lib"]).args(filter).run()
+}
+
 /// Tries another `binary` than the checkout's, if one is given.
 pub fn test(filter: Option<&str>, binary: Option<&Path>) -> Result<()> {
     let mut runner = prepare(Needs::AllClients)?;

@@ -82,7 +82,7 @@ fn run(task: Task) -> Result<()> {
         Task::Test { kernel: true, .. } => kernels::test(),
         Task::Test { installed: true, .. } => package::test(),
         Task::Test { filter, .. } => {
-            cargo(["test", "--locked"]).args(&filter).run()?;
+            lab::unit_tests(filter.as_deref())?;
             lab::test(filter.as_deref(), None)
         }
     }

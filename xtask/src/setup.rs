@@ -96,6 +96,7 @@ const TOOLS: &[(&str, Needs, [&str; 2])] = &[
     ("ethtool --version", Needs::AllClients, ["ethtool", "ethtool"]),
     ("setpriv --version", Needs::AllClients, ["util-linux", "util-linux"]),
     ("openssl version", Needs::AllClients, ["openssl", "openssl"]),
+    ("faketime now true", Needs::AllClients, ["faketime", "libfaketime"]),
     ("go version", Needs::AllClients, ["golang-go", "golang"]),
     ("npm --version", Needs::AllClients, ["npm", "npm"]),
     ("python3 -m ensurepip --version", Needs::AllClients, ["python3-venv", "python3"]),

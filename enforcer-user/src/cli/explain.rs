@@ -57,6 +57,7 @@ struct Given {
 impl From<Given> for Facts {
     fn from(given: Given) -> Self {
         Self {
+            is_peer: false,
             source: given.source.map(|address| address.to_canonical()),
             listener: given.listener,
             sni: given.sni.map(|name| name.to_ascii_lowercase().as_str().into()),

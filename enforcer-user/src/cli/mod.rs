@@ -48,7 +48,7 @@ enum Command {
     /// Make the daemon read its file again. A bad file changes nothing.
     Reload(Format),
     /// Show each class's traffic against its contract.
-    Status(Format),
+    Status(status::Status),
     /// List the open connections, with who they are and their class.
     Connections(Box<connections::Connections>),
     /// Show each topic's rates and lag.
@@ -129,7 +129,7 @@ pub fn main() -> ExitCode {
         Command::Doctor(doctor) => doctor.run(&state_dir),
         Command::Reload(format) => reload::run(&state_dir, &format),
         Command::Generate(generate) => generate.run(),
-        Command::Status(format) => status::run(&state_dir, &format),
+        Command::Status(status) => status.run(&state_dir),
         Command::Connections(connections) => connections.run(&state_dir),
         Command::Topics(topics) => topics.run(&state_dir),
         Command::Explain(explain) => explain.run(&state_dir),

@@ -29,6 +29,10 @@ pub struct File {
     pub log_dirs: List<Text>,
     #[serde(default, deserialize_with = "written")]
     pub kafka: Option<Kafka>,
+    #[serde(default)]
+    pub peers: List<Text>,
+    #[serde(default, deserialize_with = "written")]
+    pub replication_factor: Option<Scalar<Between<1, 100>>>,
     pub system: Option<System>,
     #[serde(default)]
     pub classes: List<Class>,
@@ -62,6 +66,8 @@ pub struct Kafka {
     #[serde(default)]
     pub bootstrap: List<Text>,
     pub properties: Option<PathBuf>,
+    #[serde(default, deserialize_with = "written")]
+    pub usage_topic: Option<Text>,
 }
 
 #[derive(Debug, Deserialize)]

@@ -56,6 +56,12 @@ pub fn warnings(policy: &Policy) -> Vec<String> {
                 .into(),
         );
     }
+    if policy.followers() > 0 && !policy.is_in_use(ClassId::REPLICATION) {
+        warnings.push(
+            "replication cannot be told from clients: give its listener `role: replication`, or set `peers` or `kafka`"
+                .into(),
+        );
+    }
     warnings
 }
 

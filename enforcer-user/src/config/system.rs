@@ -29,8 +29,9 @@ pub fn reserve(policy: &mut Policy, system: Option<&System>) -> Result<(), Probl
         let (name, place) = (NAMES[id.index()], Place::default().key("system"));
         let place = place.key(name);
         if !policy.is_in_use(id) {
+            let or = if id == ClassId::REPLICATION { ", set `peers`" } else { "" };
             return Err(place.problem(format!(
-                "no listener has `role: {name}`, so this class gets no traffic: add one, or remove this"
+                "no listener has `role: {name}`, so this class gets no traffic: add one{or}, or remove this"
             )));
         }
         let is_first = id.precedence() != Precedence::Ordinary;

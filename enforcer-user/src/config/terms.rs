@@ -7,10 +7,10 @@ use super::place::{Place, Problem};
 use super::rate::{Amount, Part};
 use crate::model::*;
 
-/// HTB forgives debt after a minute, so it cannot hold large packets to less.
-const MIN_RATE: Rate = Rate(1000);
-/// Nor does it save up for longer.
+/// HTB does not save up for longer.
 const LONGEST_BURST: Duration = Duration::from_secs(60);
+
+const OTHER_SCOPE: &str = "this is a percentage of a rate with another `scope`: write a rate here";
 
 /// The numbers that a class has in the file.
 #[derive(Clone, Copy, Default)]
@@ -28,6 +28,20 @@ impl Stated<'_> {
         for direction in Direction::BOTH {
             let usable = policy.usable(direction);
             let part = |both: Option<&Both<Part>>| both?.get(direction);
+            let limit = parent.and_then(|parent| parent.terms.limit[direction]);
+            let soft = parent.and_then(|parent| parent.terms.soft_limit[direction]).or(limit);
+            let keys = [
+                ("reservation", self.reservation, Some(Rate::ZERO)),
+                ("limit", self.limit, limit),
+                ("soft_limit", self.soft_limit, soft),
+            ];
+            for (key, stated, parents) in keys {
+                // The capacity is one broker's.
+                let of = parents.and(parent).map_or(Scope::Broker, |parent| parent.scope);
+                if matches!(part(stated), Some(Part::Percent(_))) && of != policy[id].scope {
+                    return Err(place.key(key).problem(OTHER_SCOPE));
+                }
+            }
             if let Some(part) = part(self.reservation) {
                 let whole = parent.map_or(usable, |parent| parent.terms.reservation[direction]);
                 if let (Part::Percent(_), Rate::ZERO, Some(parent)) = (part, whole, parent) {
@@ -39,11 +53,9 @@ impl Stated<'_> {
                 }
                 terms.reservation[direction] = part.of(whole);
             }
-            let limit = parent.and_then(|parent| parent.terms.limit[direction]).unwrap_or(usable);
-            let soft = parent.and_then(|parent| parent.terms.soft_limit[direction]);
-            terms.limit[direction] = part(self.limit).map(|part| part.of(limit));
+            terms.limit[direction] = part(self.limit).map(|part| part.of(limit.unwrap_or(usable)));
             terms.soft_limit[direction] =
-                part(self.soft_limit).map(|part| part.of(soft.unwrap_or(limit)));
+                part(self.soft_limit).map(|part| part.of(soft.unwrap_or(usable)));
             terms.burst[direction] =
                 self.burst.and_then(|both| both.get(direction)).map(|one| one.0);
         }
@@ -130,9 +142,12 @@ pub fn each(
 
     let mut limit = PerDirection::default();
     for direction in Direction::BOTH {
+        let stated = written.limit.as_ref().and_then(|both| both.get(direction));
+        if matches!(stated, Some(Part::Percent(_))) && policy[id].scope == Scope::Cluster {
+            return Err(place.key("limit").problem(OTHER_SCOPE));
+        }
         let whole = policy[id].terms.limit[direction].unwrap_or(policy.usable(direction));
-        limit[direction] =
-            written.limit.as_ref().and_then(|both| Some(both.get(direction)?.of(whole)));
+        limit[direction] = stated.map(|part| part.of(whole));
         if let Some(rate) = limit[direction].filter(|rate| *rate < MIN_RATE) {
             return Err(place.key("limit").problem(format!(
                 "the {direction} limit of each copy of `{}`, {rate}, is below the least, {MIN_RATE}: raise it",

@@ -99,6 +99,8 @@ fn errors_give_the_line_the_cause_and_the_fix() {
     let class = |body: &str| {
         format!("{HEAD}classes:\n  - name: a\n    match: {{ topic: t }}\n    {body}\n")
     };
+    let in_cluster =
+        |body: &str| class(&format!("scope: cluster\n    {body}\nkafka: {{ bootstrap: k:1 }}"));
     let rule = |rule: &str| format!("{HEAD}classes:\n  - name: a\n    match:\n      {rule}\n");
     let nested = "{ name: n, match: { topic: t }, classes: [".repeat(6) + &"]}".repeat(6);
     for (text, expected) in [
@@ -148,7 +150,22 @@ fn errors_give_the_line_the_cause_and_the_fix() {
             "`system/host` could be cut off",
         ),
         (format!("{HEAD}system: {{ replication: {{}} }}"), "no listener has `role: replication`"),
-        (class("scope: cluster"), "line 8: `scope: cluster` is not supported"),
+        (class("scope: cluster"), "line 8: the daemons split such rates through the cluster"),
+        (class("scope: rack"), "line 8: `scope` cannot be \"rack\""),
+        (in_cluster("limit: 50%"), "line 9: this is a percentage of a rate with another `scope`"),
+        (
+            in_cluster("classes: { name: default, scope: broker, reservation: 1 MB/s }"),
+            "line 9: `a/default` cannot reserve on each broker what `a` has",
+        ),
+        (
+            class("reservation: { produce: 16 MB/s }\nreplication_factor: 3"),
+            "add up to 16 MB/s and the copies of what is produced to 32 MB/s, but only 46.13 MB/s",
+        ),
+        (
+            in_cluster("weight: 1").replace("bootstrap", "usage_topic: a b, bootstrap"),
+            "line 10: \"a b\" cannot be a topic's name",
+        ),
+        (format!("{HEAD}peers: [10.0.0.1:9092]"), "line 5: \"10.0.0.1:9092\" is not an address"),
         (
             class("weight: 1\n  - { name: a, match: { topic: u } }"),
             "line 9: rename the class \"a\": a sibling",

@@ -7,8 +7,10 @@ use enforcer_ebpf::meter::MAX_DEPTH;
 
 use super::place::{Place, Problem};
 use super::terms::{self, Stated};
-use super::{file, rules, system, validate};
-use crate::model::{Class, ClassId, Direction, Each, EachKey, PerDirection, Policy, Rate, Terms};
+use super::{file, rules, system};
+use crate::model::{
+    Class, ClassId, Direction, Each, EachKey, PerDirection, Policy, Rate, Scope, Terms,
+};
 
 const DEFAULT: &str = "default";
 const SYSTEM: &str = "system";
@@ -21,27 +23,51 @@ pub fn plant(policy: &mut Policy, file: &file::File) -> Result<(), Problem> {
     let place = Place::default().key("classes");
     policy.top = level(policy, &file.classes.0, None, &place)?;
 
-    for direction in Direction::BOTH {
-        let (reserved, usable) =
-            (reserved(policy, &policy.top, direction), policy.usable(direction));
-        if reserved > usable {
-            return Err(place.problem(format!(
-                "the {direction} reservations add up to {reserved}, but only {usable} of the capacity is \
-                 usable after framing and headroom: lower them, or raise `capacity` if the link is faster"
-            )));
-        }
-    }
+    check_room(policy, &place)?;
     system::weigh(policy, system);
     Ok(())
 }
 
-fn plain(path: String, parent: Option<ClassId>) -> Class {
-    let (children, rules) = Default::default();
-    Class { path, parent, children, rules, terms: Terms::default(), each: None }
+/// How much of a cluster's reservation falls on this link shows only when it runs.
+fn check_room(policy: &Policy, place: &Place) -> Result<(), Problem> {
+    let copies = policy.copies_of(policy.reserved_here(&policy.top, Direction::Produce));
+    for direction in Direction::BOTH {
+        let (reserved, usable) =
+            (policy.reserved_here(&policy.top, direction), policy.usable(direction));
+        let replication = &policy[ClassId::REPLICATION].terms;
+        if reserved + (copies - replication.reservation[direction]) > usable {
+            let copies = match copies {
+                Rate::ZERO => String::new(),
+                _ => format!(" and the copies of what is produced to {copies}"),
+            };
+            return Err(place.problem(format!(
+                "the {direction} reservations add up to {reserved}{copies}, but only {usable} of the capacity is \
+                 usable after framing and headroom: lower them, or raise `capacity` if the link is faster"
+            )));
+        }
+        if let Some(limit) = replication.limit[direction].filter(|limit| *limit < copies) {
+            return Err(Place::default().key(SYSTEM).key("replication").key("limit").problem(format!(
+                "the copies of the produce reservations need {copies}, more than this {direction} limit, {limit}: raise it"
+            )));
+        }
+    }
+    Ok(())
 }
 
-fn reserved(policy: &Policy, siblings: &[ClassId], direction: Direction) -> Rate {
-    siblings.iter().map(|&id| policy[id].terms.reservation[direction]).sum()
+fn plain(path: String, parent: Option<ClassId>) -> Class {
+    let (children, rules, scope) = Default::default();
+    Class { path, parent, children, rules, terms: Terms::default(), scope, each: None }
+}
+
+fn scope(policy: &Policy, word: &str, place: &Place) -> Result<Scope, Problem> {
+    match word {
+        "broker" => Ok(Scope::Broker),
+        "cluster" if policy.cluster.is_some() => Ok(Scope::Cluster),
+        "cluster" => Err(place.problem(
+            "the daemons split such rates through the cluster: add `kafka: { bootstrap: localhost:9092 }`",
+        )),
+        other => Err(place.problem(format!("`scope` cannot be {other:?}: write `broker` or `cluster`"))),
+    }
 }
 
 fn level(
@@ -107,7 +133,8 @@ fn add(
     let path = parent.map_or_else(|| name.to_owned(), |id| format!("{}/{name}", policy[id].path));
     let by_application = || Each { by: vec![EachKey::Application], limit: PerDirection::default() };
     let each = (path == DEFAULT).then(by_application);
-    policy.classes.push(Class { each, ..plain(path, parent) });
+    let scope = parent.map(|id| policy[id].scope).unwrap_or_default();
+    policy.classes.push(Class { each, scope, ..plain(path, parent) });
     Ok(ClassId(policy.classes.len() as u32 - 1))
 }
 
@@ -117,8 +144,17 @@ fn fill(
     written: &file::Class,
     place: &Place,
 ) -> Result<(), Problem> {
-    validate::choice(place, "scope", written.scope.as_ref(), "broker", &["cluster"])?;
-    let path = policy[id].path.clone();
+    if let Some(word) = &written.scope {
+        policy.classes[id.index()].scope = scope(policy, &word.0, &place.key("scope"))?;
+    }
+    let (path, scope) = (policy[id].path.clone(), policy[id].scope);
+    let split = policy.lineage(id).find(|&above| policy[above].scope == Scope::Cluster);
+    if let (Some(above), Scope::Broker, Some(_)) = (split, scope, &written.reservation) {
+        return Err(place.key("reservation").problem(format!(
+            "`{path}` cannot reserve on each broker what `{}` has for the whole cluster: give both one `scope`",
+            policy[above].path
+        )));
+    }
     let stated = Stated {
         reservation: written.reservation.as_ref(),
         limit: written.limit.as_ref(),
@@ -151,7 +187,8 @@ fn fill(
     };
 
     for direction in Direction::BOTH {
-        let of_children = reserved(policy, &children, direction);
+        let alike = children.iter().filter(|&&child| policy[child].scope == scope);
+        let of_children = alike.map(|&child| policy[child].terms.reservation[direction]).sum();
         let own = &mut policy.classes[id.index()].terms.reservation[direction];
         if stated.reservation.and_then(|both| both.get(direction)).is_none() {
             *own = of_children;

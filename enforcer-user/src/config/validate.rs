@@ -1,17 +1,20 @@
 //! Checks the file's settings outside the class tree.
 
-use enforcer_ebpf::maps::MAX_DESTINATIONS;
+use enforcer_ebpf::maps::{MAX_DESTINATIONS, MAX_PEERS};
+use ipnet::IpNet;
 
 use super::file::{self, File};
 use super::place::{Place, Problem};
 use super::scalar::{List, Text};
-use super::tree;
+use super::{rules, tree};
 use crate::model::{
-    Capacity, ClusterAccess, Direction, Listener, Mode, PerDirection, Policy, Rate, Role,
+    Capacity, ClusterAccess, Direction, Listener, Mode, PerDirection, Policy, Rate, Role, Scope,
 };
 
 /// 1 Mbit/s. Less is far more likely a missing unit than a broker's link.
 const MIN_CAPACITY: Rate = Rate(125_000);
+
+const USAGE_TOPIC: &str = "__kafka_enforcer_usage";
 
 pub fn policy(file: &File) -> Result<Policy, Problem> {
     let top = Place::default();
@@ -36,10 +39,16 @@ pub fn policy(file: &File) -> Result<Policy, Problem> {
         listeners: listeners(file)?,
         log_dirs: comma_separated(&file.log_dirs).map(Into::into).collect(),
         cluster: file.kafka.as_ref().map(cluster).transpose()?,
+        peers: peers(&file.peers)?,
+        replication_factor: file.replication_factor.map(|factor| factor.0.0 as u32),
         classes: Vec::new(),
         top: Vec::new(),
     };
     tree::plant(&mut policy, file)?;
+    let is_split = policy.classes.iter().any(|class| class.scope == Scope::Cluster);
+    if let Some(cluster) = policy.cluster.as_mut().filter(|_| is_split) {
+        cluster.usage_topic.get_or_insert_with(|| USAGE_TOPIC.into());
+    }
     if policy.destinations().len() > MAX_DESTINATIONS {
         return Err(top.key("classes").problem(format!(
             "more than {MAX_DESTINATIONS} networks are destinations: merge some"
@@ -69,26 +78,32 @@ fn cluster(kafka: &file::Kafka) -> Result<ClusterAccess, Problem> {
     if bootstrap.is_empty() && kafka.properties.is_none() {
         return Err(place.problem("`kafka` names no broker: add `bootstrap: localhost:9092`"));
     }
-    Ok(ClusterAccess { bootstrap, properties: kafka.properties.clone() })
+    let usage_topic = kafka.usage_topic.as_ref().map(|name| name.0.clone());
+    let is_legal = |name: &str| {
+        (1..=249).contains(&name.len())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+    };
+    if let Some(name) = usage_topic.as_ref().filter(|name| !is_legal(name)) {
+        return Err(place.key("usage_topic").problem(format!(
+            "{name:?} cannot be a topic's name: use letters, digits, `.`, `_` and `-`, as in {USAGE_TOPIC}"
+        )));
+    }
+    Ok(ClusterAccess { bootstrap, properties: kafka.properties.clone(), usage_topic })
 }
 
-/// Checks a setting of which only one value works in this version.
-pub fn choice(
-    parent: &Place,
-    key: &str,
-    value: Option<&Text>,
-    supported: &str,
-    others: &[&str],
-) -> Result<(), Problem> {
-    let message = match value.map(|text| text.0.as_str()) {
-        None => return Ok(()),
-        Some(value) if value == supported => return Ok(()),
-        Some(value) if others.contains(&value) => {
-            format!("`{key}: {value}` is not supported by this version")
-        }
-        Some(value) => format!("`{key}` cannot be {value:?}"),
-    };
-    Err(parent.key(key).problem(format!("{message}: write `{key}: {supported}`, or leave it out")))
+fn peers(written: &List<Text>) -> Result<Vec<IpNet>, Problem> {
+    let place = Place::default().key("peers");
+    let peers = comma_separated(written).map(rules::network).collect::<Result<Vec<_>, _>>();
+    let peers = peers.map_err(|why| {
+        place.problem(format!(
+            "{why}: give it without a port, or set `kafka` to find brokers by name"
+        ))
+    })?;
+    // The rest are for those that the cluster names.
+    if peers.len() > MAX_PEERS / 2 {
+        return Err(place.problem(format!("there are over {}: give their networks", MAX_PEERS / 2)));
+    }
+    Ok(peers)
 }
 
 fn interface(name: &str) -> Result<String, String> {

@@ -25,9 +25,7 @@ const MAX_OPEN_BRACKETS: usize = 1000;
 /// something else than the file says.
 const UNSUPPORTED: &[&str] = &[
     "metrics",
-    "peers",
     "protect",
-    "replication_factor",
     "request_rate",
     "connection_rate",
     "mutation_rate",

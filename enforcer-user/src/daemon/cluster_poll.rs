@@ -1,5 +1,6 @@
 //! Asks the cluster, in the background, what the traffic here does not tell.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -7,6 +8,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
+use super::background;
 use crate::kafka::Cluster;
 use crate::model::{Observation, Questions};
 
@@ -30,15 +32,7 @@ impl ClusterPoll {
         let (answer, answers) = mpsc::channel(1);
         if let Some(cluster) = cluster {
             let asked = questions.clone();
-            // On a thread of its own, so that a login or a large answer delays no classing.
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            let until_dropped = async move || {
-                tokio::select! {
-                    () = poll(cluster, asked, answer.clone()) => {}
-                    () = answer.closed() => {}
-                }
-            };
-            std::thread::Builder::new().spawn(move || runtime.block_on(until_dropped()))?;
+            background(answer.clone(), async move || poll(cluster, asked, answer).await)?;
         }
         Ok(Self { questions, answers })
     }
@@ -62,12 +56,19 @@ async fn poll(
     answers: mpsc::Sender<Vec<Observation>>,
 ) {
     let (mut fault, mut members_read) = (None, None::<Instant>);
+    let mut located = (BTreeSet::new(), Instant::now());
     let mut watcher = asked.subscribe();
     loop {
         let (start, questions) = (Instant::now(), asked.send_replace(Questions::default()));
         // An error of the round's means that no broker answered, and one inside it that some did not.
         let round = async {
             answers.send(cluster.name_topics(&questions.topic_ids).await?).await?;
+            // What looks like a new consumer may be a follower at a new address.
+            let rest = if questions.new_consumers { REST_WHILE_DOWN } else { ROUTINE };
+            if cluster.addresses() != located.0 || located.1.elapsed() >= rest {
+                answers.send(vec![cluster.locate().await]).await?;
+                located = (cluster.addresses(), Instant::now());
+            }
             if !questions.new_consumers && members_read.is_some_and(|at| at.elapsed() < ROUTINE) {
                 return Ok(fault.clone());
             }

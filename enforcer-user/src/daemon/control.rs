@@ -33,6 +33,7 @@ const PART: usize = 500;
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     Status,
+    ClusterStatus,
     Connections,
     Topics,
     ExplainConnection(SocketAddr),

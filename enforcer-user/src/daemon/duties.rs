@@ -33,11 +33,11 @@ const WARN_INTERVAL: Duration = Duration::from_secs(60);
 
 /// When something was last done.
 #[derive(Default)]
-struct Last(Option<Instant>);
+pub struct Last(pub Option<Instant>);
 
 impl Last {
     /// Whether to do it now.
-    fn was_over(&mut self, interval: Duration) -> bool {
+    pub fn was_over(&mut self, interval: Duration) -> bool {
         let is_due = self.0.is_none_or(|at| at.elapsed() >= interval);
         self.0 = is_due.then(Instant::now).or(self.0);
         is_due
@@ -93,7 +93,7 @@ impl Duties {
         result.ok()
     }
 
-    fn apply(&mut self, changes: Vec<Change>) {
+    pub fn apply(&mut self, changes: Vec<Change>) {
         for change in changes {
             self.agents.follow(&change);
             let applied = self.datapath.apply(change);

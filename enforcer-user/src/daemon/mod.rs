@@ -4,8 +4,10 @@ mod agents;
 mod cluster_poll;
 pub mod control;
 mod duties;
+mod exchange;
 mod setup;
 mod socket_file;
+mod splitting;
 pub mod state_dir;
 mod topic_scan;
 
@@ -17,10 +19,13 @@ use anyhow::{Context, Result, anyhow, ensure};
 use cluster_poll::ClusterPoll;
 use control::{Call, Request, Server};
 use duties::{Duties, ROUND};
+use exchange::Exchange;
 use sd_notify::NotifyState;
 use setup::Reloader;
 pub use setup::Setup;
+use splitting::Splitting;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
 use tokio::time::{MissedTickBehavior, interval};
 use topic_scan::TopicScan;
 use tracing::{info, warn};
@@ -42,6 +47,7 @@ struct Daemon {
     reloader: Reloader,
     scan: TopicScan,
     poll: ClusterPoll,
+    exchange: Exchange,
 }
 
 /// Enforces the file `config` until told to stop.
@@ -54,17 +60,19 @@ pub async fn run(config: &Path, state_dir: &Path, keep_on_exit: bool) -> Result<
 
     let mut daemon = Daemon::start(config, state_dir)?;
     notify(NotifyState::Ready);
-    let mut round = interval(ROUND);
+    let (mut round, mut splitting) = (interval(ROUND), Splitting::default());
     round.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let end = loop {
-        let Daemon { duties, server, reloader, scan, poll } = &mut daemon;
+        let Daemon { duties, server, reloader, scan, poll, exchange } = &mut daemon;
         tokio::select! {
             observations = duties.events.next() => duties.observe(observations),
             reports = duties.agents.next() => duties.hear(reports),
             topics = scan.next(duties.engine.unnamed_topics() > 0) => duties.observe(Ok(topics)),
             Some(answers) = poll.next() => duties.observe(Ok(answers)),
+            Some(news) = exchange.next() => duties.engine.hear_cluster(Instant::now(), news),
             _ = round.tick() => {
                 duties.round();
+                splitting.round(duties).into_iter().for_each(|bulletin| exchange.post(bulletin));
                 poll.ask(duties.engine.questions(Instant::now()));
             }
             call = server.next() => if let Some(end) = daemon.answer(call) {
@@ -87,6 +95,23 @@ pub async fn run(config: &Path, state_dir: &Path, keep_on_exit: bool) -> Result<
     daemon.end(end, state_dir).await
 }
 
+/// Runs `work` until nobody listens to `results`. It has a thread of its own, so that a login or a
+/// large answer delays no classing.
+fn background<T: Send + 'static>(
+    results: mpsc::Sender<T>,
+    work: impl AsyncFnOnce() + Send + 'static,
+) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let until_dropped = async move || {
+        tokio::select! {
+            () = work() => {}
+            () = results.closed() => {}
+        }
+    };
+    std::thread::Builder::new().spawn(move || runtime.block_on(until_dropped()))?;
+    Ok(())
+}
+
 /// Does nothing unless systemd has asked to be told.
 fn notify(state: NotifyState) {
     let _ = sd_notify::notify(&[state]);
@@ -103,6 +128,7 @@ impl Daemon {
         let Setup { policy, warnings, socket_group, broker_user, cluster, topics } =
             Setup::load(config, &[])?;
         let prepared = Prepared::new(&policy)?;
+        let exchange = Exchange::start(cluster.as_ref(), &policy)?;
         let (poll, mut server) = (ClusterPoll::start(cluster)?, Server::bind(state_dir)?);
         server.share_with(socket_group)?;
         let (reloader, agents) = (Reloader::start(config)?, Agents::bind(state_dir)?);
@@ -125,7 +151,14 @@ impl Daemon {
         }
         warnings.iter().for_each(|warning| warn!("{warning}"));
         info!("{}", summary(&policy).0);
-        Ok(Self { duties, server, reloader, scan: TopicScan::new(&policy.log_dirs), poll })
+        Ok(Self {
+            duties,
+            server,
+            reloader,
+            scan: TopicScan::new(&policy.log_dirs),
+            poll,
+            exchange,
+        })
     }
 
     fn ask_for_reload(&mut self, call: Option<Call>) {
@@ -145,13 +178,14 @@ impl Daemon {
                 "`interface` has changed from {old} to {new}, which takes a restart"
             );
             self.duties.datapath.admit(&setup.policy)?;
+            let exchange = Exchange::start(setup.cluster.as_ref(), &setup.policy)?;
             let poll = ClusterPoll::start(setup.cluster.take())?;
             self.server.share_with(setup.socket_group)?;
-            Ok((setup, poll))
+            Ok((setup, poll, exchange))
         };
-        let (Setup { policy, warnings, broker_user, mut topics, .. }, poll) =
+        let (Setup { policy, warnings, broker_user, mut topics, .. }, poll, exchange) =
             setup.and_then(admit).context("the old policy stays in force")?;
-        (self.poll, self.scan) = (poll, TopicScan::new(&policy.log_dirs));
+        (self.poll, self.exchange, self.scan) = (poll, exchange, TopicScan::new(&policy.log_dirs));
         self.duties.broker_user = broker_user;
         let enacted = self.duties.reload(policy.clone());
         topics.extend(policy.cluster.is_none().then_some(Observation::Members(Vec::new())));
@@ -174,6 +208,10 @@ impl Daemon {
             Request::Detach => return Some(End::Stop(Some(call.into()))),
             Request::Reload => self.ask_for_reload(Some(call)),
             Request::Status => server.answer(call, &self.duties.snapshot()),
+            Request::ClusterStatus => {
+                let how = "the daemons exchange nothing: give a class `scope: cluster`, or set `kafka.usage_topic`";
+                server.answer(call, &engine.cluster_status(now).context(how));
+            }
             Request::Connections => server.answer_in_parts(
                 call,
                 || engine.open_connections(),

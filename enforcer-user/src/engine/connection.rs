@@ -9,7 +9,7 @@ use super::gauge::Gauge;
 use super::groups::{Belonging, ClientKey};
 use super::mix::{Mix, Recent};
 use super::topics::Topics;
-use super::{application, rules};
+use super::{application, peers, rules};
 use crate::model::*;
 
 /// What asking for a partition weighs, in bytes. It decides only while no records flow.
@@ -29,6 +29,8 @@ pub struct Connection {
     /// Whether an agent has told of it, and of its user. The broker's name for that overrules a login's.
     pub has_agent: bool,
     pub has_principal: bool,
+    /// Whether the cluster has a broker at its address.
+    pub is_at_broker: bool,
     pub belonging: Belonging,
     /// The first request's group is told before the client id that it must be filed under.
     pub early_groups: Vec<(Name, Option<Subject>)>,
@@ -70,6 +72,7 @@ impl Connection {
             state: ConnectionState { identity: Identity::default(), ..state.clone() },
             has_agent: false,
             has_principal: false,
+            is_at_broker: false,
             belonging: Belonging::default(),
             early_groups: Vec::new(),
             last_seen: now,
@@ -158,6 +161,9 @@ impl Connection {
             lag: self.held_lag,
             ..Facts::default()
         };
+        let is_usage = |usage| key.is_none() || facts.topic.as_ref().map(Name::raw) == Some(usage);
+        let keeps_to_usage = policy.usage_topic().is_some_and(is_usage);
+        facts.is_peer = peers::is_peer(policy, &self.state, self.is_at_broker, keeps_to_usage);
         // Groups that cannot be told apart count only if they all lead to one class.
         let groups = if facts.direction == Some(Direction::Produce) {
             &[][..]

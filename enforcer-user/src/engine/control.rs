@@ -10,7 +10,7 @@ use super::shape;
 use super::tree::Tree;
 use super::tuner::Tuner;
 use super::usage::Usage;
-use crate::model::{Change, ClassId, ClassShape, Direction, Reading, Shape};
+use crate::model::{Change, ClassId, ClassShape, Direction, Queue, Reading, Shape};
 
 pub struct Control {
     pub usage: Usage,
@@ -61,6 +61,25 @@ impl Control {
         let shape = shape::copy(tree, id, self.outlook.direction, parent, nth as u64);
         self.shape.classes.push(shape);
         shape
+    }
+
+    /// Follows the new terms of the classes that are `changed`, by [`ClassId`].
+    pub fn reshape(&mut self, tree: &Tree, changed: &[bool]) -> Vec<Change> {
+        let direction = self.outlook.direction;
+        let is_changed = |id: &ClassId| tree.lineage(*id).any(|above| changed[above.index()]);
+        let wanted = shape::shape(tree, direction).classes;
+        let change = |id: ClassId| {
+            let (old, new) = (&mut self.shape.classes[id.index()], wanted[id.index()]);
+            // A queue that shrank would drop what it holds.
+            let queue = old.queue.zip(new.queue).map(|(old, new)| Queue {
+                size: old.size.max(new.size),
+                tuning: old.tuning,
+                ..new
+            });
+            let new = ClassShape { queue, ..new };
+            (std::mem::replace(old, new) != new).then(|| Change::Reshape(direction, id, new.into()))
+        };
+        tree.ids().filter(is_changed).filter_map(change).collect()
     }
 
     /// A copy's new name inherits nothing from the old.

@@ -107,6 +107,7 @@ pub fn of_facts(policy: &Policy, facts: &Facts) -> (ClassId, Option<Name>, Expla
             None if id == ClassId::HOST => {
                 "takes the host's traffic that no `destination` matches".into()
             }
+            None if facts.is_peer => "takes the connections between brokers".into(),
             None if id.is_system() => "takes all of its listener's traffic".into(),
             None => "takes what its siblings do not match".into(),
         };
@@ -222,6 +223,7 @@ pub fn hold(policy: &Policy, copies: &Copies, outlook: &Outlook, leaf: ClassId) 
     tree.lineage(leaf).find_map(at_soft_limit).unwrap_or_else(|| match share(leaf).bound {
         Some(id) if id == leaf => Hold::OwnLimit { limit: share(id).offer },
         Some(id) => Hold::ParentLimit { class: path(policy, copies, id), limit: share(id).offer },
+        None if outlook.gives_way(leaf) => Hold::Replication { share: share(leaf).offer },
         None => Hold::LinkFull { share: share(leaf).offer },
     })
 }

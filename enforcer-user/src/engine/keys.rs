@@ -4,12 +4,16 @@ use std::collections::HashMap;
 use std::hash::Hasher;
 
 use super::copies::Copies;
-use crate::model::{ClassId, ClassKey, Policy};
+use crate::model::{ClassId, ClassKey, PathHash, Policy};
 
 fn hash(text: &str) -> u64 {
     let mut hasher = fnv::FnvHasher::default();
     hasher.write(text.as_bytes());
     hasher.finish()
+}
+
+pub fn path_hash(path: &str) -> PathHash {
+    PathHash(hash(path))
 }
 
 pub fn of_path(path: &str) -> ClassKey {

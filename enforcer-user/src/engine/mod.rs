@@ -4,11 +4,13 @@
 
 mod application;
 mod census;
+pub mod cluster;
 mod connection;
 mod connections;
 mod control;
 mod copies;
 mod debts;
+mod deference;
 mod diagnosis;
 mod explain;
 mod gauge;
@@ -16,7 +18,9 @@ mod groups;
 mod keys;
 mod mix;
 mod outlook;
+mod peers;
 mod pressure;
+mod resplit;
 mod rules;
 mod shape;
 pub mod shares;
@@ -34,9 +38,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
+use cluster::Exchange;
 use connections::Connections;
 pub use connections::Heard;
 use control::Control;
+use deference::Deference;
 pub use diagnosis::diagnose;
 use keys::Renumbering;
 pub use status::forecast;
@@ -50,13 +56,17 @@ pub struct Engine {
     policy: Arc<Policy>,
     connections: Connections,
     controls: PerDirection<Control>,
+    deference: Deference,
+    exchange: Exchange,
 }
 
 impl Engine {
     pub fn new(policy: Arc<Policy>) -> Self {
         let connections = Connections::new(policy.clone());
         let controls = PerDirection::from_fn(|one| Control::new(&connections.copies.tree, one));
-        Self { policy, connections, controls }
+        let mut exchange = Exchange::default();
+        exchange.follow(&policy);
+        Self { policy, connections, controls, deference: Deference::default(), exchange }
     }
 
     pub fn policy(&self) -> &Arc<Policy> {
@@ -93,11 +103,15 @@ impl Engine {
         let controls = PerDirection::from_fn(|direction| Control::new(&tree, direction));
         let old = std::mem::replace(&mut self.controls, controls);
         self.policy = policy.clone();
+        self.exchange.follow(&policy);
         self.connections.reload(now, policy);
         let changes = self.replan(now);
         let ids = Renumbering::new(&old_keys, &keys::all(&self.policy, &self.connections.copies));
         self.controls.produce.succeed(old.produce, &ids);
         self.controls.fetch.succeed(old.fetch, &ids);
+        if self.policy.mode == Mode::Observe {
+            (self.deference, self.controls.produce.outlook.borrowing) = Default::default();
+        }
         changes
     }
 
@@ -107,6 +121,8 @@ impl Engine {
         changes
             .retain(|one| !matches!(one, Change::Add(_) | Change::Rename(..) | Change::Assign(..)));
         changes.extend(self.connections.assignments());
+        changes.extend(self.connections.peers.for_kernel(&self.policy).map(Change::Peers));
+        self.split_anew(now);
         self.connections.copies.rested_at = Some(now);
         changes
     }
@@ -168,6 +184,13 @@ impl Engine {
         for id in copies.tree.ids().filter(|&id| control.outlook.debts.of(id).is_some()) {
             copies.touch(now, id);
         }
+        if self.policy.usage_topic().is_some() {
+            self.exchange.count(&copies.tree, control);
+        }
+        if direction == Direction::Fetch && self.policy.mode == Mode::Enforce {
+            self.deference.update(&copies.tree, self.policy.followers(), &self.controls);
+            self.controls.produce.outlook.borrowing = self.deference.allowed;
+        }
         changes
     }
 
@@ -200,7 +223,8 @@ impl Engine {
     }
 
     pub fn topics(&self, now: Instant) -> Vec<TopicStatus> {
-        let uses = self.connections.open().flat_map(|connection| &connection.uses);
+        let clients = self.connections.open().filter(|one| one.class != ClassId::REPLICATION);
+        let uses = clients.flat_map(|connection| &connection.uses);
         let lags = uses.filter_map(|((_, subject), used)| Some((subject, used.lag()?)));
         self.connections.partitions.list(
             now,
@@ -235,8 +259,12 @@ impl Engine {
         Explanation { held_back: Some(PerDirection::from_fn(hold)), ..explanation }
     }
 
-    pub fn snapshot(&self, now: Instant, health: Health, agents: Vec<ProcessId>) -> Snapshot {
+    pub fn snapshot(&self, now: Instant, mut health: Health, agents: Vec<ProcessId>) -> Snapshot {
         let Connections { policy, copies, census, .. } = &self.connections;
+        health.faults.extend(self.cluster_faults(now));
+        health.troubles.insert("malformed_usage_records".into(), self.exchange.board.malformed);
+        health.troubles.insert("stale_usage_records".into(), self.exchange.board.stale);
+        let produce = &self.controls.produce.outlook;
         Snapshot {
             interface: policy.interface.clone(),
             mode: policy.mode,
@@ -245,6 +273,9 @@ impl Engine {
             unnamed_topics: self.unnamed_topics(),
             tls: status::tls(now, &self.connections, agents.len()),
             agents,
+            produce_borrowing: produce
+                .borrowing
+                .filter(|_| produce.gives_way(policy.default_class())),
             health,
         }
     }

@@ -50,6 +50,9 @@ pub struct Outlook {
     pub deserted: Vec<bool>,
     pub debts: Debts,
     pub upstream: Upstream,
+    /// What the configured classes may borrow together, if that is less than the link leaves them.
+    pub borrowing: Option<Rate>,
+    is_giving_way: bool,
     last_hungry: Vec<Option<Instant>>,
     last_queued: Vec<Option<Instant>>,
     full_until: Option<Instant>,
@@ -70,6 +73,8 @@ impl Outlook {
             last_queued,
             debts: Debts::default(),
             upstream: Upstream::default(),
+            borrowing: None,
+            is_giving_way: false,
             full_until: None,
             flooded_until: None,
             lowest: Rate::ZERO,
@@ -130,6 +135,7 @@ impl Outlook {
         }
         let link = tree.capacity[self.direction].shaped();
         self.shares = shares::allocate(tree, self.direction, link, |id| demands[id.index()]);
+        self.give_way(tree, &demands);
 
         for id in tree.leaves() {
             let share = self.shares[id.index()];
@@ -161,6 +167,30 @@ impl Outlook {
         let mut debts = std::mem::take(&mut self.debts);
         debts.update(tree, self.direction, usage, &self.shares, |id| self.offer(id));
         self.debts = debts;
+    }
+
+    /// Shares out anew among the configured classes, as if the link left them only `borrowing`.
+    fn give_way(&mut self, tree: &Tree, demands: &[Rate]) {
+        let (mut reserved, mut all) = (Rate::ZERO, Rate::ZERO);
+        for id in tree.top.iter().filter(|id| !id.is_system()) {
+            let rate = self.shares[id.index()].rate;
+            reserved = reserved + rate.min(tree[*id].terms.reservation[self.direction]);
+            all = all + rate;
+        }
+        let supply = self.borrowing.map(|borrowing| reserved + borrowing);
+        self.is_giving_way = supply.is_some_and(|supply| supply < all);
+        if let Some(supply) = supply.filter(|_| self.is_giving_way) {
+            let demand =
+                |id: ClassId| if id.is_system() { Rate::ZERO } else { demands[id.index()] };
+            let (shares, first) =
+                (shares::allocate(tree, self.direction, supply, demand), ClassId::SYSTEM.len());
+            self.shares[first..].copy_from_slice(&shares[first..]);
+        }
+    }
+
+    /// Whether it is replication, and not this link, that bounds a leaf's share.
+    pub fn gives_way(&self, id: ClassId) -> bool {
+        self.is_giving_way && !id.is_system()
     }
 
     /// Whether a leaf wants more, and has no precedence that gets it that.

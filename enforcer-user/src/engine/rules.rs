@@ -8,6 +8,7 @@ pub fn classify(policy: &Policy, facts: &Facts) -> ClassId {
     match facts.listener.and_then(|port| policy.role(port)) {
         Some(Role::Replication) => return ClassId::REPLICATION,
         Some(Role::Controller) => return ClassId::CONTROLLER,
+        _ if facts.is_peer => return ClassId::REPLICATION,
         Some(Role::Client) | None => {}
     }
     let mut level = &policy.top;

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use super::census::Census;
+use super::cluster;
 use super::connections::Connections;
 use super::control::Control;
 use super::copies::Copies;
@@ -41,6 +42,7 @@ pub fn classes(
     let blank = |id: ClassId| ClassStatus {
         path: path(policy, copies, id),
         weight: tree[id].terms.weight,
+        scope: policy.classes.get(id.index()).map(|class| class.scope).unwrap_or_default(),
         connections: 0,
         directions: PerDirection::from_fn(|direction| Traffic {
             reservation: tree[id].terms.reservation[direction],
@@ -60,8 +62,7 @@ pub fn classes(
     }
 
     let mut shown = Vec::new();
-    let (system, configured) = policy.ids().partition::<Vec<_>, _>(|id| id.is_system());
-    for id in configured.into_iter().chain(system).filter(|&id| policy.is_in_use(id)) {
+    for id in policy.shown() {
         shown.push(all[id.index()].clone());
         let is_shown = |copy: &&ClassId| {
             let is_used = *copy == &tree.leaf_of(id) && all[copy.index()].connections > 0;
@@ -101,13 +102,18 @@ pub fn forecast(policy: &Policy, warnings: Vec<String>) -> Forecast {
     let mut tree = Tree::new(policy);
     // A class with `each` is busy with as many names as it takes.
     tree.lift_copy_limits();
+    // And one whose rates are the cluster's has all of its traffic here.
+    for (id, terms) in policy.ids().zip(cluster::alone(policy)) {
+        tree.set_terms(id, terms);
+    }
     let shares = PerDirection::from_fn(|direction| shares::all_busy(&tree, direction));
     let class = |id: ClassId| {
-        let Class { path, rules, terms, each, .. } = &policy[id];
+        let Class { path, rules, terms, scope, each, .. } = &policy[id];
         ClassForecast {
             path: path.clone(),
             weight: terms.weight,
             priority: terms.priority,
+            scope: *scope,
             rules: rules.iter().map(Rule::to_string).collect(),
             each: each.iter().flat_map(|each| &each.by).map(EachKey::to_string).collect(),
             directions: PerDirection::from_fn(|direction| ShareForecast {
@@ -121,5 +127,6 @@ pub fn forecast(policy: &Policy, warnings: Vec<String>) -> Forecast {
         }
     };
     let classes = policy.ids().filter(|id| !id.is_system()).map(class).collect();
-    Forecast { interface: policy.interface.clone(), link: link(policy), classes, warnings }
+    let copies = policy.copies_of(policy.reserved_here(&policy.top, Direction::Produce));
+    Forecast { interface: policy.interface.clone(), link: link(policy), copies, classes, warnings }
 }

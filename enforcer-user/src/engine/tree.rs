@@ -50,6 +50,10 @@ impl Tree {
         id
     }
 
+    pub fn set_terms(&mut self, id: ClassId, terms: Terms) {
+        self.nodes[id.index()].terms = terms;
+    }
+
     pub fn lift_copy_limits(&mut self) {
         self.nodes
             .iter_mut()

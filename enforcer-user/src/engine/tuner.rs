@@ -134,7 +134,9 @@ impl Tuner {
             let rate = outlook.shares[id.index()].rate;
             if rate == Rate::ZERO { offer } else { rate.times(1.0 - outlook.upstream.cut()) }
         });
-        let borrowing = by_share.into_iter().chain(by_switch).map(|rate| rate.max(reservation));
+        let by_replication = (outlook.gives_way(id) && is_active).then_some(offer);
+        let borrowing = [by_share, by_switch, by_replication].into_iter().flatten();
+        let borrowing = borrowing.map(|rate| rate.max(reservation));
         // Each leaf below a class in debt gives up the same part of its share.
         let by_debt =
             tree.lineage(id).filter(|&above| is_active || above == id).filter_map(|above| {

@@ -18,6 +18,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::properties::Settings;
+use crate::model::CLIENT_ID;
 
 /// Short, since a broker that is gone holds up each round of questions for this long.
 const CONNECT_TIME: Duration = Duration::from_secs(2);
@@ -100,7 +101,7 @@ impl Connection {
             .with_request_api_key(R::KEY)
             .with_request_api_version(version)
             .with_correlation_id(self.correlation)
-            .with_client_id(Some("kafka-enforcer".into()));
+            .with_client_id(Some(CLIENT_ID.into()));
         let mut body = Vec::new();
         header.encode(&mut body, R::header_version(version))?;
         request.encode(&mut body, version)?;

@@ -1,10 +1,10 @@
-//! Topic ids from the broker's log directories.
+//! Topic ids, and the broker's own, from its log directories.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 
-use crate::model::{Name, TopicId};
+use crate::model::{BrokerId, Name, TopicId};
 
 /// `partition.metadata` has two short lines.
 const MAX_METADATA_BYTES: u64 = 256;
@@ -21,6 +21,13 @@ pub fn topics(log_dir: &Path) -> io::Result<Vec<(TopicId, Name)>> {
         Some((id_in(&io::read_to_string(file.take(MAX_METADATA_BYTES)).ok()?)?, name))
     };
     Ok(fs::read_dir(log_dir)?.flatten().filter_map(partition).collect())
+}
+
+/// None until the directory has been formatted.
+pub fn broker_id(log_dir: &Path) -> Option<BrokerId> {
+    let bytes = super::stores::read(&log_dir.join("meta.properties")).ok()?;
+    let properties = java_properties::read(&bytes[..]).ok()?;
+    properties.get("node.id").or(properties.get("broker.id"))?.trim().parse().ok().map(BrokerId)
 }
 
 /// Folders that end in `-delete`, `-future` or `-stray` may have a shortened name, and are left out.

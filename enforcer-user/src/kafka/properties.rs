@@ -136,8 +136,11 @@ mod tests {
     #[test]
     fn errors_name_the_setting_and_no_secret() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let access =
-            ClusterAccess { bootstrap: vec!["b:1".into()], properties: Some(file.path().into()) };
+        let access = ClusterAccess {
+            usage_topic: None,
+            bootstrap: vec!["b:1".into()],
+            properties: Some(file.path().into()),
+        };
         for (text, expected) in [
             ("\u{feff}security.protocol=hunter2", "`security.protocol` must be"),
             ("security.protocol=sasl_plaintext\r\n", "set `sasl.mechanism`"),

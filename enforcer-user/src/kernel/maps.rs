@@ -13,6 +13,7 @@ use enforcer_ebpf::maps::{self, ClassIndex, FlowId, FlowKey, Port, Settings, Tro
 use enforcer_ebpf::meter::{Contract, Meter, Nanos, Pace, SECOND, Slot};
 use enforcer_ebpf::packet::Address;
 use enforcer_ebpf::pressure;
+use enforcer_ebpf::strain::Strain;
 use enforcer_ebpf::window::Path;
 use ipnet::IpNet;
 use rustix::time::{ClockId, clock_gettime};
@@ -49,6 +50,7 @@ pub struct Maps {
     settings: Array<MapData, Raw<Settings>>,
     ports: Array<MapData, Raw<Port>>,
     destinations: LpmTrie<MapData, Address, ClassIndex>,
+    peers: LpmTrie<MapData, Address, u32>,
     contracts: Array<MapData, Raw<Contract>>,
     meters: Array<MapData, Raw<Meter>>,
     keys: Array<MapData, Raw<ClassKey>>,
@@ -94,6 +96,7 @@ impl Maps {
             settings,
             ports: programs.typed("PORTS")?,
             destinations: programs.typed("DESTINATIONS")?,
+            peers: programs.typed("PEERS")?,
             contracts: programs.typed("CONTRACTS")?,
             meters: programs.typed("METERS")?,
             keys: programs.typed("SEATS")?,
@@ -169,7 +172,7 @@ impl Maps {
         Ok(())
     }
 
-    fn set_contracts(&mut self, plan: &Plan, id: ClassId) -> Result<()> {
+    pub(super) fn set_contracts(&mut self, plan: &Plan, id: ClassId) -> Result<()> {
         Direction::BOTH.into_iter().try_for_each(|direction| {
             let contract = contract(&plan.shapes[direction], &self.seats, id, direction);
             Ok(self.contracts.set(slot(&self.seats, id, direction), Raw(contract), 0)?)
@@ -179,21 +182,12 @@ impl Maps {
     fn set_destinations(&mut self, plan: &Plan) -> Result<()> {
         // IPv4 is mapped into IPv6, but no IPv6 network may take it in.
         let ipv4 = (IpNet::V4(Default::default()), ClassId::HOST);
-        let entry = |(network, class): &(IpNet, ClassId)| {
-            let bits = 128 - network.max_prefix_len() + network.prefix_len();
-            ((u32::from(bits), address(network.addr())), self.seats.of(*class).0)
-        };
-        let wanted: collections::HashMap<_, _> =
-            [ipv4].iter().chain(&plan.destinations).map(entry).collect();
-        for key in self.destinations.keys().collect::<Result<Vec<_>, _>>()? {
-            if !wanted.contains_key(&(key.prefix_len(), key.data())) {
-                self.destinations.remove(&key)?;
-            }
-        }
-        let insert = |((bits, network), seat)| {
-            Ok(self.destinations.insert(&Key::new(bits, network), seat, 0)?)
-        };
-        wanted.into_iter().try_for_each(insert)
+        let entry = |(network, class): &(IpNet, ClassId)| (*network, self.seats.of(*class).0);
+        fill(&mut self.destinations, [ipv4].iter().chain(&plan.destinations).map(entry))
+    }
+
+    pub(super) fn set_peers(&mut self, peers: &[IpNet]) -> Result<()> {
+        fill(&mut self.peers, peers.iter().take(maps::MAX_PEERS).map(|peer| (*peer, 0)))
     }
 
     pub(super) fn set_devices(&mut self, devices: Devices) -> Result<()> {
@@ -309,6 +303,7 @@ impl Maps {
                 owed: Bytes(meter.owed_bytes.get()),
                 busiest: Bytes(meter.busiest.most(tick).unwrap_or(0).into()),
                 delay: meter.delay.least(tick).map(|micros| Duration::from_micros(micros.into())),
+                strain: (meter.strain.most(tick).unwrap_or(0) / (Strain::FULL / 100)) as u8,
                 ..Reading::default()
             }
         };
@@ -325,6 +320,25 @@ impl Maps {
         };
         Trouble::ALL.into_iter().map(count).collect()
     }
+}
+
+/// Makes `trie` hold just these.
+fn fill(
+    trie: &mut LpmTrie<MapData, Address, u32>,
+    entries: impl Iterator<Item = (IpNet, u32)>,
+) -> Result<()> {
+    let entry = |(network, value): (IpNet, _)| {
+        let bits = 128 - network.max_prefix_len() + network.prefix_len();
+        ((u32::from(bits), address(network.addr())), value)
+    };
+    let wanted: collections::HashMap<_, _> = entries.map(entry).collect();
+    for key in trie.keys().collect::<Result<Vec<_>, _>>()? {
+        if !wanted.contains_key(&(key.prefix_len(), key.data())) {
+            trie.remove(&key)?;
+        }
+    }
+    let insert = |((bits, network), value)| Ok(trie.insert(&Key::new(bits, network), value, 0)?);
+    wanted.into_iter().try_for_each(insert)
 }
 
 /// On the programs' clock.

@@ -17,7 +17,7 @@ use super::{Events, Maps};
 pub static OBJECT: &[u8] = aya::include_bytes_aligned!(env!("TC_OBJECT"));
 
 /// All maps that hold anything from one packet to the next, but the log's.
-const PINNED: [&str; 18] = [
+const PINNED: [&str; 19] = [
     "SEATS",
     "USERS",
     "TOPICS",
@@ -26,6 +26,7 @@ const PINNED: [&str; 18] = [
     "SETTINGS",
     "PORTS",
     "DESTINATIONS",
+    "PEERS",
     "CONTRACTS",
     "PATHS",
     "PRESSURES",

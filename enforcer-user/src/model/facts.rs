@@ -9,7 +9,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, ClassKey, Direction, NameKey, PerDirection};
+use super::{BrokerId, Bytes, ClassKey, Direction, NameKey, PerDirection};
 
 /// A name from the wire. It is untrusted, so it prints with anything unusual escaped.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -143,6 +143,8 @@ pub enum Observation {
     },
     /// All that the cluster knows of, in place of what it said before.
     Members(Vec<Member>),
+    /// Where the cluster's live brokers are.
+    Brokers(Vec<(BrokerId, Vec<IpAddr>)>),
     /// Incoming traffic is close to filling the link.
     Surge,
 }
@@ -187,6 +189,9 @@ pub struct Facts {
     pub direction: Option<Direction>,
     pub lag: Option<u64>,
     pub destination: Option<IpNet>,
+    /// It is another broker, or its daemon.
+    #[serde(default)]
+    pub is_peer: bool,
 }
 
 impl Facts {

@@ -11,6 +11,9 @@ pub const SEGMENT_PAYLOAD: u64 = 1448;
 const SEGMENT_FRAME: u64 = 1514;
 const SEGMENT_ON_LINK: u64 = 1538;
 
+/// HTB forgives debt after a minute, so it cannot hold large packets to less.
+pub const MIN_RATE: Rate = Rate(1000);
+
 /// Kept off the link, so that the queue forms in our tree and not in the switch.
 const HEADROOM_PER_MILLE: u64 = 10;
 /// Reserved for the system classes together. Others borrow what they leave.

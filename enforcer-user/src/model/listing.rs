@@ -92,4 +92,5 @@ pub enum Hold {
     ParentLimit { class: String, limit: Rate },
     SoftLimit { class: String, limit: Rate },
     LinkFull { share: Rate },
+    Replication { share: Rate },
 }

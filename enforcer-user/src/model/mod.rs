@@ -2,6 +2,7 @@
 
 mod agent;
 mod checkup;
+mod cluster;
 mod facts;
 mod link;
 mod listing;
@@ -13,6 +14,7 @@ mod units;
 
 pub use agent::*;
 pub use checkup::*;
+pub use cluster::*;
 pub use facts::*;
 pub use link::*;
 pub use listing::*;

@@ -128,6 +128,10 @@ pub enum Change {
     Rename(ClassId, ClassKey),
     /// A limit in frames, for the framing that is measured.
     Ceiling(Direction, ClassId, Allowance),
+    /// A class has a new part of a cluster's rates, or is below one that has.
+    Reshape(Direction, ClassId, Box<ClassShape>),
+    /// All the brokers whose client listeners this one replicates from.
+    Peers(Vec<IpNet>),
     Tune(Direction, ClassId, Tuning),
     /// How much later than others a light connection may be reported.
     Leisure(Duration),
@@ -147,6 +151,8 @@ pub struct Reading {
     pub busiest: Bytes,
     /// The least that any of its connections was delayed on the way here, in that time.
     pub delay: Option<Duration>,
+    /// The percentage of the time that its most pressed follower has been receiving responses.
+    pub strain: u8,
     pub backlog: Bytes,
     pub drops: u64,
 }

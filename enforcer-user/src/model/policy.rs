@@ -63,7 +63,17 @@ pub struct Class {
     /// Any one must hold. A class with none matches what its children do.
     pub rules: Vec<Rule>,
     pub terms: Terms,
+    pub scope: Scope,
     pub each: Option<Each>,
+}
+
+/// What a class's reservation and limits are for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    #[default]
+    Broker,
+    Cluster,
 }
 
 /// What a class is promised, and what it is allowed.
@@ -161,6 +171,8 @@ pub struct ClusterAccess {
     /// Each as `host:port`. If there is none, `properties` has them.
     pub bootstrap: Vec<String>,
     pub properties: Option<PathBuf>,
+    /// None if the daemons exchange nothing.
+    pub usage_topic: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -185,6 +197,9 @@ pub struct Policy {
     pub listeners: Vec<Listener>,
     pub log_dirs: Vec<PathBuf>,
     pub cluster: Option<ClusterAccess>,
+    /// Other brokers, beside those that the cluster names.
+    pub peers: Vec<IpNet>,
+    pub replication_factor: Option<u32>,
     /// The system classes, then the tree with each parent before its children.
     pub classes: Vec<Class>,
     /// The configured top level, its default last.
@@ -200,6 +215,12 @@ impl Policy {
         self.ids().filter(|&id| self[id].children.is_empty())
     }
 
+    /// In the order in which tables list them.
+    pub fn shown(&self) -> impl Iterator<Item = ClassId> {
+        let configured = self.ids().filter(|id| !id.is_system());
+        configured.chain(ClassId::SYSTEM).filter(|&id| self.is_in_use(id))
+    }
+
     /// `id`, its parent, and so on up.
     pub fn lineage(&self, id: ClassId) -> impl Iterator<Item = ClassId> + Clone {
         std::iter::successors(Some(id), |&id| self[id].parent)
@@ -211,12 +232,45 @@ impl Policy {
         self.capacity[direction].shaped() - reserved.into_iter().sum()
     }
 
-    /// False for a system class that no listener leads to.
+    /// How many followers each record that is produced here goes to, as far as the file says.
+    pub fn followers(&self) -> u64 {
+        self.replication_factor.map_or(0, |factor| u64::from(factor) - 1)
+    }
+
+    /// What replication needs in each direction for what is `produced` here, if the other brokers
+    /// take as much.
+    pub fn copies_of(&self, produced: Rate) -> Rate {
+        produced.scaled(self.followers(), 1)
+    }
+
+    /// What `siblings` reserve of this broker's link, whatever the others do.
+    pub fn reserved_here(&self, siblings: &[ClassId], direction: Direction) -> Rate {
+        let local = siblings.iter().filter(|&&id| self[id].scope == Scope::Broker);
+        local.map(|&id| self[id].terms.reservation[direction]).sum()
+    }
+
+    pub fn usage_topic(&self) -> Option<&str> {
+        self.cluster.as_ref()?.usage_topic.as_deref()
+    }
+
+    fn has_role(&self, role: Role) -> bool {
+        self.listeners.iter().any(|listener| listener.role == role)
+    }
+
+    fn knows_peers(&self) -> bool {
+        self.cluster.is_some() || !self.peers.is_empty()
+    }
+
+    /// Whether brokers replicate through the listeners of clients, and are told apart by address.
+    pub fn shares_listeners(&self) -> bool {
+        self.knows_peers() && !self.has_role(Role::Replication)
+    }
+
+    /// False for a system class that nothing leads to.
     pub fn is_in_use(&self, id: ClassId) -> bool {
-        let has = |role| self.listeners.iter().any(|listener| listener.role == role);
         match id {
-            ClassId::CONTROLLER => has(Role::Controller),
-            ClassId::REPLICATION => has(Role::Replication),
+            ClassId::CONTROLLER => self.has_role(Role::Controller),
+            ClassId::REPLICATION => self.has_role(Role::Replication) || self.knows_peers(),
             _ => true,
         }
     }
@@ -227,9 +281,17 @@ impl Policy {
         if self.role(local).is_some() { local } else { peer }
     }
 
-    /// None if neither end is on a listener.
+    /// None if neither end is on a listener. A broker calls a peer's only to replicate.
     pub fn listener_at(&self, endpoints: &Endpoints) -> Option<Listener> {
-        self.listener(self.listener_of(endpoints))
+        self.listener(endpoints.local.port()).or_else(|| {
+            let called = self.listener(endpoints.peer.port())?;
+            match called.role {
+                Role::Client => self
+                    .shares_listeners()
+                    .then_some(Listener { role: Role::Replication, ..called }),
+                Role::Replication | Role::Controller => Some(called),
+            }
+        })
     }
 
     pub fn listener(&self, port: u16) -> Option<Listener> {

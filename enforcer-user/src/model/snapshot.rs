@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, Mode, PerDirection, ProcessId, Rate};
+use super::{Bytes, Mode, PerDirection, ProcessId, Rate, Scope};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Colours {
@@ -31,6 +31,8 @@ pub struct LinkSummary {
 pub struct Forecast {
     pub interface: String,
     pub link: PerDirection<LinkSummary>,
+    /// What replication needs in each direction for this broker's produce reservations.
+    pub copies: Rate,
     pub classes: Vec<ClassForecast>,
     pub warnings: Vec<String>,
 }
@@ -40,6 +42,7 @@ pub struct ClassForecast {
     pub path: String,
     pub weight: u32,
     pub priority: i32,
+    pub scope: Scope,
     #[serde(rename = "match")]
     pub rules: Vec<String>,
     /// The keys that it is divided by.
@@ -74,6 +77,9 @@ pub struct Snapshot {
     pub agents: Vec<ProcessId>,
     #[serde(default)]
     pub tls: Vec<TlsStatus>,
+    /// The most that may be borrowed to produce, while that gives way to replication.
+    #[serde(default)]
+    pub produce_borrowing: Option<Rate>,
     #[serde(flatten)]
     pub health: Health,
 }
@@ -129,6 +135,9 @@ pub struct Reloaded {
 pub struct ClassStatus {
     pub path: String,
     pub weight: u32,
+    /// If it is the cluster, the reservations and limits here are this broker's parts.
+    #[serde(default)]
+    pub scope: Scope,
     pub connections: usize,
     #[serde(flatten)]
     pub directions: PerDirection<Traffic>,

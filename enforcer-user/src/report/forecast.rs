@@ -1,7 +1,7 @@
 //! The text of `check`.
 
 use super::table::{contract, heading, table};
-use crate::model::{ClassForecast, Direction, Forecast};
+use crate::model::{ClassForecast, Direction, Forecast, Rate, Scope};
 
 pub fn forecast(forecast: &Forecast) -> String {
     let section = |direction: Direction| {
@@ -21,7 +21,13 @@ pub fn forecast(forecast: &Forecast) -> String {
         heading(&forecast.interface, direction, forecast.link[direction])
             + &table(&headings, forecast.classes.iter().map(row))
     };
-    Direction::BOTH.map(section).join("\n")
+    let copies = (forecast.copies > Rate::ZERO).then(|| {
+        format!(
+            "replicating the produce reservations takes {} in each direction\n",
+            forecast.copies
+        )
+    });
+    Direction::BOTH.map(section).into_iter().chain(copies).collect::<Vec<_>>().join("\n")
 }
 
 /// The settings that most classes do not have.
@@ -32,6 +38,7 @@ fn extras(class: &ClassForecast, direction: Direction) -> String {
         format!("each {}{limit}", class.each.join(" and "))
     });
     let extras = [
+        (class.scope == Scope::Cluster).then(|| "for the cluster".into()),
         (class.priority != 0).then(|| format!("priority {}", class.priority)),
         share.soft_limit.map(|limit| format!("soft limit {limit}")),
         share.limit.and(share.burst).map(|burst| format!("burst {burst}")),

@@ -111,6 +111,11 @@ pub fn explanation(explanation: &Explanation) -> String {
                     "{direction}: others want the bandwidth, so the soft limit of `{class}` holds, {limit}\n"
                 )
             }
+            Hold::Replication { share } => {
+                format!(
+                    "{direction}: replication needs the bandwidth, so its class's share is {share}\n"
+                )
+            }
             Hold::LinkFull { share } => {
                 format!("{direction}: the link is full, and its class's share is {share}\n")
             }

@@ -1,7 +1,7 @@
 //! The text of `status`.
 
 use super::table::{contract, heading, table};
-use crate::model::{ClassStatus, Direction, Mode, Snapshot};
+use crate::model::{ClassStatus, Direction, Mode, Scope, Snapshot};
 
 const HEADINGS: [&str; 12] = [
     "CLASS",
@@ -42,6 +42,14 @@ pub fn status(snapshot: &Snapshot) -> String {
     };
     let mut sections = Direction::BOTH.map(section).to_vec();
     sections.extend(snapshot.tls.iter().map(|listener| format!("{listener}\n")));
+    if snapshot.classes.iter().any(|class| class.scope == Scope::Cluster) {
+        sections.push(
+            "with `scope: cluster`, these are this broker's parts: see `status --cluster`\n".into(),
+        );
+    }
+    sections.extend(snapshot.produce_borrowing.map(|rate| {
+        format!("replication needs the bandwidth, so at most {rate} is borrowed to produce\n")
+    }));
     if snapshot.unnamed_topics > 0 {
         sections.push(format!(
             "topic ids without a name, which match no `topic` rule: {} (see `log_dirs` and `kafka`)\n",

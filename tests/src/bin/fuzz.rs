@@ -19,7 +19,7 @@ struct Target {
     seeds: fn() -> Vec<Vec<u8>>,
 }
 
-const TARGETS: [Target; 6] = [
+const TARGETS: [Target; 7] = [
     Target { name: "frames", run: frames, seeds: conversations },
     Target {
         name: "packets",
@@ -40,6 +40,16 @@ const TARGETS: [Target; 6] = [
         name: "reports",
         run: |input| drop(agent::wire::report(input)),
         seeds: || vec![[&[0; 9][..], b"\0\x15::1:9093-::2:5000-0-1", &[0; 57]].concat()],
+    },
+    Target {
+        name: "bulletins",
+        run: bulletins,
+        seeds: || {
+            vec![
+                [&b"KE\x01\x06\x01\x01"[..], &[1; 30]].concat(),
+                vec![0; 11].into_iter().chain([60; 61]).collect(),
+            ]
+        },
     },
     Target {
         name: "texts",
@@ -158,6 +168,14 @@ fn configuration(input: &[u8]) {
 fn assignments(input: &[u8]) {
     let assigned = kafka::classic_assignment(input.to_vec().into()).unwrap_or_default();
     assert!(assigned.len() <= input.len() / 4);
+}
+
+/// The usage topic's batches, and its records.
+fn bulletins(input: &[u8]) {
+    assert!(kafka::partition::entries(input.to_vec().into()).count() <= input.len());
+    if let Some(bulletin) = kafka::bulletins::decode(input) {
+        assert_eq!(kafka::bulletins::decode(&kafka::bulletins::encode(&bulletin)), Some(bulletin));
+    }
 }
 
 /// JAAS options, and `partition.metadata`.

@@ -22,8 +22,8 @@ fn each_library_is_classed_whenever_the_enforcer_starts() -> Result<()> {
     for (library, direction) in [
         (Library::Java, Produce),
         (Library::Librdkafka, Produce),
-        (Library::FranzGo, Fetch),
-        (Library::Sarama, Fetch),
+        (Library::FranzGo, Produce),
+        (Library::Sarama, Produce),
         (Library::KafkaJs, Fetch),
     ] {
         let row = table.row(library, direction, Security::Sasl)?;

@@ -7,6 +7,7 @@ mod cheating;
 mod cluster;
 mod doctor;
 mod faults;
+mod fleet;
 mod identity;
 mod kafka;
 mod lifecycle;

@@ -7,7 +7,7 @@ use enforcer_ebpf::packet::{self, Kind, Segment};
 
 use crate::host::Packet;
 use crate::listener;
-use crate::maps::{self, Classes, DESTINATIONS, PORTS};
+use crate::maps::{self, Classes, DESTINATIONS, PEERS, PORTS};
 
 /// In place of a leaf: leave the packet alone.
 pub const UNTOUCHED: u32 = 0;
@@ -68,11 +68,19 @@ fn port<const INCOMING: bool>(segment: &Segment) -> Port {
     let (from, to) = (segment.source_port, segment.destination_port);
     match role(if INCOMING { to } else { from }) {
         Port::OTHER => match role(if INCOMING { from } else { to }) {
+            Port::PLAINTEXT | Port::TLS if is_peer::<INCOMING>(segment) => Port::REPLICATION,
             Port::PLAINTEXT | Port::TLS => Port::OTHER,
             remote => remote,
         },
         local => local,
     }
+}
+
+/// Not inlined, which keeps its key off the stack that the parser needs.
+#[inline(never)]
+fn is_peer<const INCOMING: bool>(segment: &Segment) -> bool {
+    let peer = if INCOMING { segment.source } else { segment.destination };
+    PEERS.get(&Key::new(128, peer)).is_some()
 }
 
 #[inline(always)]

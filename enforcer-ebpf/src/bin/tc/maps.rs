@@ -27,6 +27,9 @@ pub static PORTS: Array<Port, 65_536> = Array::new();
 #[btf_map]
 pub static DESTINATIONS: LpmTrie<Address, ClassIndex, { MAX_DESTINATIONS + 2 }, ON_DEMAND> =
     LpmTrie::new();
+/// The brokers that this one replicates from through their client listeners.
+#[btf_map]
+pub static PEERS: LpmTrie<Address, u32, { MAX_PEERS + 1 }, ON_DEMAND> = LpmTrie::new();
 #[btf_map]
 static CONTRACTS: Array<Contract, SLOTS> = Array::new();
 #[btf_map]

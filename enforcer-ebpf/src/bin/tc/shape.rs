@@ -129,6 +129,11 @@ fn account<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut 
     // The daemon tells from `busiest` whether windows have a hold on the class.
     let busiest = flow.path.broker_scale.shift().map(|_| &mut meter.busiest);
     flow.half(INCOMING).turn.count(segment.len, now, tick, busiest);
+    if !INCOMING && flow.class == REPLICATION_CLASS {
+        meter
+            .strain
+            .note_most(tick, flow.strain.note(now, segment.len, flow.outgoing.turn.bytes()));
+    }
 
     let pressure = packet.pressure(slot).filter(|pressure| pressure.oversize != 0);
     if INCOMING {

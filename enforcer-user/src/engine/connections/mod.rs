@@ -5,6 +5,7 @@ mod succession;
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::BuildHasher;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,7 @@ use super::census::Census;
 use super::connection::Connection;
 use super::copies::Copies;
 use super::groups::{self, Groups};
+use super::peers::Peers;
 use super::throughput::Partitions;
 use super::topics::{Learnt, Topics};
 use crate::model::*;
@@ -43,6 +45,7 @@ pub struct Connections {
     /// By a keyed hash, which is an eighth of their size.
     by_endpoints: HashMap<u64, ConnectionId>,
     groups: Groups,
+    pub peers: Peers,
     pub copies: Copies,
     pub census: Census,
     pub topics: Topics,
@@ -75,6 +78,7 @@ impl Connections {
             by_endpoints: HashMap::new(),
             census: Census::default(),
             groups: Groups::default(),
+            peers: Peers::default(),
             topics: Topics::default(),
             partitions: Partitions::default(),
             uses: 0,
@@ -117,13 +121,16 @@ impl Connections {
                 self.update(now, id, state)
             }
             Observation::Partition { connection, direction, subject, progress } => {
-                self.partitions.add(now, direction, &subject, progress.bytes);
+                if self.get(connection).is_none_or(|one| one.class != ClassId::REPLICATION) {
+                    self.partitions.add(now, direction, &subject, progress.bytes);
+                }
                 self.count(now, connection, (direction, subject), progress);
             }
             Observation::Group { connection, group, subject } => {
                 self.note_group(now, connection, group, subject)
             }
             Observation::Surge => {}
+            Observation::Brokers(brokers) => self.locate(brokers),
             Observation::Members(members) => {
                 self.groups.replace_members(now, members, &mut self.to_identify)
             }
@@ -134,6 +141,19 @@ impl Connections {
                 };
                 self.to_identify.extend(&concerned);
                 self.to_rematch.extend(concerned);
+            }
+        }
+    }
+
+    fn locate(&mut self, brokers: Vec<(BrokerId, Vec<IpAddr>)>) {
+        if !self.peers.learn(brokers) {
+            return;
+        }
+        self.changes.extend(self.peers.for_kernel(&self.policy).map(Change::Peers));
+        for (&id, connection) in &mut self.all {
+            let is_at_broker = self.peers.has(connection.state.endpoints.peer.ip());
+            if std::mem::replace(&mut connection.is_at_broker, is_at_broker) != is_at_broker {
+                self.to_rematch.insert(id);
             }
         }
     }
@@ -160,7 +180,9 @@ impl Connections {
         let connection = self.all.entry(id).or_insert_with(|| {
             let class = self.policy.default_class();
             let leaf = self.copies.tree.leaf_of(class);
-            let connection = Connection::new(now, &state, class, leaf);
+            let is_at_broker = self.peers.has(state.endpoints.peer.ip());
+            let mut connection = Connection::new(now, &state, class, leaf);
+            connection.is_at_broker = is_at_broker;
             self.census.enter(&connection);
             connection.into()
         });
@@ -240,11 +262,12 @@ impl Connections {
         }
         let to_rematch = std::mem::take(&mut self.to_rematch);
         for &id in std::mem::take(&mut self.to_choose).union(&to_rematch) {
+            let presumed = self.presumed_class(id);
             let Some(connection) = self.all.get_mut(&id) else { continue };
             if connection.hold_lag(&self.lag_thresholds) || to_rematch.contains(&id) {
                 connection.rematch(now, &self.policy, &self.topics);
             }
-            let by_topic = connection.mix.choose(connection.class);
+            let by_topic = connection.mix.choose(connection.class).or(presumed);
             let mut class =
                 by_topic.unwrap_or_else(|| connection.classify(&self.policy, &self.topics, None).1);
             if let Some(Inherited { connections, .. }) = &mut self.inherited {

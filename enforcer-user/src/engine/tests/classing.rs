@@ -353,6 +353,27 @@ fn an_agent_names_the_user_anywhere_and_the_rest_only_on_tls() {
 }
 
 #[test]
+fn on_tls_a_limited_producers_next_connection_starts_in_its_class() {
+    let mut policy = policy("[{ name: t, match: { topic: t }, limit: 1 MB/s }]");
+    policy.listeners[0].tls = true;
+    let mut bench = Bench { engine: Engine::new(policy.into()), ..Bench::new("[]") };
+    let produce =
+        |topic| vec![Deed::Partition(Direction::Produce, subject(topic), Progress::default())];
+    for (id, client_id, user, deeds) in [
+        (1, "c", "a", produce("t/0")),
+        (2, "c", "a", vec![]),
+        (3, "c", "b", vec![]),
+        (4, "d", "a", vec![]),
+    ] {
+        bench.open(id, client_id);
+        bench.report(id, user, false, deeds);
+    }
+    assert_eq!([2, 3, 4].map(|id| bench.class(id)), ["t", "default", "default"]);
+    bench.report(2, "a", false, produce("u/0"));
+    assert_eq!(bench.class(2), "default");
+}
+
+#[test]
 fn a_group_is_dropped_once_it_turns_out_to_read_other_topics() {
     let mut bench = Bench::new("[{ name: g, match: { group: g } }]");
     (1..=2).for_each(|id| bench.open(id, "rdkafka"));

@@ -108,6 +108,25 @@ fn credit_is_owed_by_a_class_and_by_every_limit_above_it_until_it_is_repaid() {
 }
 
 #[test]
+fn produce_borrowing_gives_way_to_replication_and_comes_back() {
+    let mut control = Loop::new(&format!("{TENANTS}\npeers: 10.0.0.0/8"));
+    let (etl, mut produced) = (control.id("etl").index(), control.readings.clone());
+    let mut run = |control: &mut Loop, seconds: u32, replicated: f64| {
+        for _ in 0..40 * seconds {
+            produced[etl].bytes.yellow.0 += 500_000;
+            (produced[etl].busiest, produced[etl].backlog) = (Bytes(500_000), Bytes(100_000));
+            control.engine.measure(control.now, Direction::Produce, produced.clone());
+            control.tick(&[("system/replication", replicated)]);
+        }
+        let queue = control.engine.plan().shapes.produce.classes[etl].queue.unwrap();
+        queue.tuning.ceiling.map(|ceiling| (ceiling.rate.0 as f64 / FRAMING / 1e6).round())
+    };
+    assert_eq!(run(&mut control, 5, 70.0), None);
+    assert_eq!(run(&mut control, 10, 99.0), Some(9.0), "a fifth of what two followers could get");
+    assert_eq!(run(&mut control, 3, 20.0), None);
+}
+
+#[test]
 fn a_rate_in_status_is_that_of_the_last_second() {
     let mut control = Loop::new(TENANTS);
     (0..2).for_each(|_| control.run(&[]));

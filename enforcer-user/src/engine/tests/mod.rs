@@ -1,4 +1,5 @@
 mod classing;
+mod cluster;
 mod control;
 mod sharing;
 mod succession;

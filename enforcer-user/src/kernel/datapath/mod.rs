@@ -181,6 +181,11 @@ impl Datapath {
                 self.reshape(direction, id, |shape| shape.ceiling = ceiling);
                 Ok(())
             }
+            Change::Reshape(direction, id, new) => {
+                self.reshape(direction, id, |shape| *shape = *new);
+                self.maps.set_contracts(&self.plan, id)
+            }
+            Change::Peers(peers) => self.maps.set_peers(&peers),
             Change::Tune(direction, id, tuning) => {
                 self.reshape(direction, id, |shape| shape.tune(tuning));
                 Ok(())

@@ -14,13 +14,14 @@ import org.apache.kafka.common.serialization.ByteArraySerializer;
 
 /**
  * Producers that send at a set rate or flat out, each to the partition of its own number unless
- * they spread.
+ * they spread or take partitions in turn.
  */
 final class Producers extends Job {
   private final int size;
   private final long rate;
   private final long records;
   private final boolean spread;
+  private final int inTurn;
   private final boolean oneByOne;
   private final List<BitSet> acknowledged;
 
@@ -30,6 +31,7 @@ final class Producers extends Job {
     rate = command.path("rate").asLong(0);
     records = command.path("records").asLong(Long.MAX_VALUE);
     spread = command.path("spread").asBoolean();
+    inTurn = command.path("inTurn").asInt(0);
     oneByOne = command.path("oneByOne").asBoolean();
     acknowledged = Stream.generate(BitSet::new).limit(clients).toList();
   }
@@ -46,8 +48,9 @@ final class Producers extends Job {
       LockSupport.parkNanos(due - System.nanoTime());
       int number = n;
       byte[] value = Records.make(size, due, client, number);
+      int partition = inTurn > 0 ? n % inTurn : client;
       producer.send(
-          new ProducerRecord<>(topic, spread ? null : client, null, value),
+          new ProducerRecord<>(topic, spread ? null : partition, null, value),
           (metadata, error) -> {
             if (error != null) {
               fail(error);

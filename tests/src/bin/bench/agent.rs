@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use enforcer_lab::broker::{Broker, PORT_TLS, Setup};
 use enforcer_lab::clock::{Seconds, now, wait_for};
 use enforcer_lab::enforcer::{self, Enforcer};
@@ -33,72 +33,84 @@ impl Load {
         Ok(Self { clients, request: wire::request(11, 1, "load", &body)? })
     }
 
-    /// Requests a second.
-    fn turn(&mut self) -> Result<f64> {
-        let (start, mut requests) = (now(), 0.0);
-        while now() < start + TURN {
+    /// Requests a second, in the middle of the `nth` turn of the clock.
+    fn turn(&mut self, nth: u64) -> Result<f64> {
+        let [start, end] = [0.05, 0.98].map(|part| (nth as f64 + part) * TURN);
+        let mut rounds = Vec::new();
+        while now() < end {
             for client in &mut self.clients {
                 client.socket.write_all(&self.request)?;
             }
             for client in &mut self.clients {
                 wire::read_frame(&mut client.socket)?;
-                requests += 1.0;
             }
+            rounds.push(now());
         }
-        Ok(requests / (now() - start))
+        let within = rounds.iter().filter(|at| (start..end).contains(at)).count();
+        Ok((within * CONNECTIONS) as f64 / (end - start))
+    }
+
+    /// For each two seconds, the rates without the hooks and with them.
+    fn blocks(&mut self, seconds: u64) -> Result<Vec<[f64; 2]>> {
+        const TURNS: u64 = 20;
+        let (first, mut blocks) = ((now() / TURN) as u64 + 1, vec![[0.0; 2]; seconds as usize / 2]);
+        for nth in 0..blocks.len() as u64 * TURNS {
+            let rate = self.turn(first + nth)? / (TURNS / 2) as f64;
+            blocks[(nth / TURNS) as usize][((first + nth) % 2) as usize] += rate;
+        }
+        Ok(blocks)
     }
 }
 
-/// The logarithm of the second broker's rate over the first's, and its variance; and the second's rate.
-fn compare(loads: &mut [Load; 2], seconds: Seconds) -> Result<[f64; 3]> {
-    // Neighbouring turns are not independent, so the spread is taken between blocks of them.
-    const BLOCK: usize = 10;
-    let (end, mut ratios, mut rates) = (now() + seconds, Vec::new(), Vec::new());
-    while now() < end {
-        let mut sums = [0.0; 2];
-        for index in [0, 1, 1, 0].into_iter().cycle().take(2 * BLOCK) {
-            sums[index] += loads[index].turn()?;
+/// The time that the agent's own thread has run.
+fn reporter_time(broker: &Broker) -> Result<Seconds> {
+    for task in std::fs::read_dir(format!("/proc/{}/task", broker.pid()))?.flatten() {
+        let read = |file| std::fs::read_to_string(task.path().join(file)).unwrap_or_default();
+        if read("comm").starts_with("kafka-enforcer") {
+            return Ok(
+                read("schedstat").split(' ').next().unwrap_or_default().parse::<f64>()? / 1e9
+            );
         }
-        ratios.push((sums[1] / sums[0]).ln());
-        rates.push(sums[1] / BLOCK as f64);
     }
-    let mean = |all: &[f64]| all.iter().sum::<f64>() / all.len() as f64;
-    let squares: Vec<_> = ratios.iter().map(|one| (one - mean(&ratios)).powi(2)).collect();
-    Ok([mean(&ratios), mean(&squares) / (ratios.len() - 1) as f64, mean(&rates)])
+    bail!("the agent has no thread")
 }
 
-/// No two JVMs are equally fast, so they are compared before one of them gets the agent, and after.
+/// No two JVMs are equally fast, so one is compared with itself. The agent's thread runs throughout,
+/// and its time is added as if the broker had only one core.
 pub fn cost(version: &'static str) -> Result<u32> {
+    const SECONDS: u64 = 80;
     println!("\nKafka {version}: the agent's cost in small requests a second (target: under 2%)");
     let lab = Lab::new(Link { megabits: 10_000, ..Link::default() })?;
     pki::make(&lab)?;
-    let setup = Setup { version, tls: true, optimised: true, ..Setup::default() };
-    let (jvm, _first) = (Jvm::start(&lab, "java")?, Broker::start(&lab, setup)?);
-    let second = Broker::start(&lab, Setup { node: 2, ..setup })?;
-    jvm.create_topic_on("first", 1)?;
-    wait_for("the second broker", 60.0, || Ok(jvm.create_topic_on("second", 2).is_ok()))?;
-    drop(jvm);
-    let config = enforcer::with_tls(&enforcer::config(
-        &lab,
-        "[{ name: second, match: { topic: second } }]",
-    )?);
-    let other = format!("listeners: [{{ port: {}, tls: true }}, ", PORT_TLS + 100);
-    let enforcer = Enforcer::with_config(&lab, &config.replace("listeners: [", &other))?;
-    let mut loads =
-        [Load::new(&lab, PORT_TLS, "first")?, Load::new(&lab, PORT_TLS + 100, "second")?];
+    let setup = Setup {
+        version,
+        tls: true,
+        agent: true,
+        optimised: true,
+        flickering: true,
+        ..Setup::default()
+    };
+    let broker = Broker::start(&lab, setup)?;
+    Jvm::start(&lab, "java")?.create_topic_on("load", 1)?;
+    let config = enforcer::config(&lab, "[{ name: load, match: { topic: load } }]")?;
+    let enforcer = Enforcer::with_config(&lab, &enforcer::with_tls(&config))?;
+    let mut load = Load::new(&lab, PORT_TLS, "load")?;
 
-    compare(&mut loads, 60.0)?;
-    let before = compare(&mut loads, 60.0)?;
-    enforcer.ask(&["attach-agent", "--pid", &second.pid().to_string()])?;
-    compare(&mut loads, 15.0)?;
-    let after = compare(&mut loads, 60.0)?;
-    ensure!(enforcer.class("second")?.connections == CONNECTIONS, "the agent has not reported");
-    let (cost, spread) = (1.0 - (after[0] - before[0]).exp(), 2.0 * (before[1] + after[1]).sqrt());
+    load.blocks(30)?;
+    let before = reporter_time(&broker)?;
+    let blocks = load.blocks(SECONDS)?;
+    let thread = (reporter_time(&broker)? - before) / SECONDS as f64;
+    ensure!(enforcer.class("load")?.connections == CONNECTIONS, "the agent has not reported");
+    let mean =
+        |of: &dyn Fn(&[f64; 2]) -> f64| blocks.iter().map(of).sum::<f64>() / blocks.len() as f64;
+    let hooks = mean(&|[off, on]| 1.0 - on / off);
+    let variance = mean(&|[off, on]| (1.0 - on / off - hooks).powi(2)) / (blocks.len() - 1) as f64;
     let line = format!(
-        "{:+.1}% ± {:.1}, at {:.0} requests a second",
-        cost * 100.0,
-        spread * 100.0,
-        after[2]
+        "hooks {:+.2}% ± {:.2}, its thread {:.2}% of a core, at {:.0} requests a second",
+        hooks * 100.0,
+        200.0 * variance.sqrt(),
+        thread * 100.0,
+        mean(&|[_, on]| *on)
     );
-    Ok(verdict(cost < 0.02, line))
+    Ok(verdict(hooks + thread < 0.02, line))
 }

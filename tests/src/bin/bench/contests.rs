@@ -155,8 +155,10 @@ pub fn run(link: Link, contests: &[Part]) -> Result<u32> {
 }
 
 pub fn with_agent(version: &'static str, link: Link) -> Result<u32> {
-    let mut bench =
-        Bench::new(Setup { version, tls: true, agent: true, ..Setup::default() }, link)?;
+    let mut bench = Bench::new(
+        Setup { version, tls: true, agent: true, optimised: true, ..Setup::default() },
+        link,
+    )?;
     let run = |security: Security| {
         println!("\n{}", security.protocol());
         bench.arena.security = Some(security);

@@ -1,6 +1,7 @@
 //! Prints the project's figures, and fails if one misses its target.
 
 mod agent;
+mod cluster;
 mod contests;
 mod cost;
 mod scale;
@@ -14,8 +15,10 @@ use anyhow::Result;
 use clap::{Parser, ValueEnum};
 use enforcer_lab::broker::Setup;
 use enforcer_lab::clients::Library;
+use enforcer_lab::fleet::Replication;
 use enforcer_lab::lab::Link;
 use enforcer_lab::libraries::Table;
+use enforcer_lab::replication::Event;
 use enforcer_lab::security::Security;
 use enforcer_user::model::Direction;
 
@@ -32,6 +35,9 @@ struct Options {
     /// Run only this one of the random trees. It may be given several times.
     #[arg(long)]
     seed: Vec<u64>,
+    /// Let the brokers of `replication` and `catch-up` replicate through their clients' listener.
+    #[arg(long)]
+    shared: bool,
     /// Run the parts with the agent on only this Kafka.
     #[arg(long, value_parser = KAFKAS)]
     kafka: Option<String>,
@@ -71,6 +77,16 @@ enum Part {
     TlsSlowClients,
     /// What the agent costs its broker.
     AgentCost,
+    /// Three brokers under an `acks=1` flood.
+    Replication,
+    /// The same while replicas catch up.
+    CatchUp,
+    /// A limit and a reservation for the whole cluster, while leaders move.
+    ClusterRates,
+    /// That limit while daemons, brokers, clocks and the usage topic fail.
+    ClusterFaults,
+    /// The splitting code with 500 brokers.
+    Simulation,
     /// Reloads, kills and damage under load.
     Upheaval,
     /// Time for a packet.
@@ -125,6 +141,7 @@ fn main() -> Result<ExitCode> {
         let is_wanted = |one: &&str| options.kafka.as_ref().is_none_or(|only| only == one);
         KAFKAS.into_iter().filter(is_wanted).map(run).sum::<Result<u32>>()
     };
+    let listener = if options.shared { Replication::WithClients } else { Replication::OwnListener };
     for part in parts {
         misses += match part {
             Part::Libraries => libraries("4.4", &[Security::Sasl])?,
@@ -133,6 +150,11 @@ fn main() -> Result<ExitCode> {
             Part::TlsContests => on_each(&|version| contests::with_agent(version, link))?,
             Part::TlsSlowClients => on_each(&slow::with_agent)?,
             Part::AgentCost => on_each(&agent::cost)?,
+            Part::Replication => cluster::replication(listener, [Event::Flood, Event::OneLeader])?,
+            Part::CatchUp => cluster::replication(listener, [Event::Reassignment, Event::Restart])?,
+            Part::ClusterRates => cluster::rates()?,
+            Part::ClusterFaults => cluster::faults()?,
+            Part::Simulation => cluster::simulation(),
             Part::Cost => cost::run().map(|()| 0)?,
             Part::Upheaval => upheaval::run(link)?,
             Part::Scale => scale::run()?,

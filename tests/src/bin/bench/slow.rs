@@ -22,6 +22,10 @@ fn row(outcome: &Outcome) -> String {
     )
 }
 
+fn is_within_a_request(outcome: &Outcome) -> bool {
+    outcome.ahead <= outcome.largest_request() + 0.02 * RATE + PACKET
+}
+
 fn readers(heading: &str, outcomes: &[Outcome]) -> u32 {
     println!("\n{heading} (targets: 90%, and no error, reconnect or rebalance)");
     let judge = |one: &Outcome| {
@@ -62,7 +66,7 @@ pub fn clients() -> Result<u32> {
         "\nProducers limited to 200 kB/s (targets: 85%, one request ahead, a quarter more errors than the quota)"
     );
     for (ours, theirs) in limited.iter().zip(&quota).filter(|(one, _)| one.direction == Produce) {
-        let is_within = ours.ahead <= ours.largest_request() + 0.02 * RATE + PACKET;
+        let is_within = is_within_a_request(ours);
         misses += verdict(
             ours.rate >= 0.85 && is_within && ours.counts.errors * 4 <= theirs.counts.errors * 5,
             format!(
@@ -95,9 +99,12 @@ pub fn with_agent(version: &'static str) -> Result<u32> {
     )?;
     let misses =
         readers(&format!("Kafka {version} with the agent: readers limited to 200 kB/s"), &all);
-    println!("\nProducers beside them (target: 85%)");
+    println!("\nProducers beside them (targets: 85%, and one request ahead)");
     let judge = |one: &Outcome| {
-        verdict(one.rate >= 0.85, format!("{}  {:>5.2} MB ahead", row(one), one.ahead / 1e6))
+        verdict(
+            one.rate >= 0.85 && is_within_a_request(one),
+            format!("{}  {:>5.2} MB ahead", row(one), one.ahead / 1e6),
+        )
     };
     Ok(misses + all.iter().filter(|one| one.direction == Produce).map(judge).sum::<u32>())
 }

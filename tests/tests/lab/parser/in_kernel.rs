@@ -145,7 +145,9 @@ fn describe(observation: Observation) -> Vec<(String, u64)> {
         Observation::TopicName { id, name, .. } => {
             vec![line(&format!("name {}", Uuid::from_bytes(id.0)), raw(Some(name)))]
         }
-        Observation::Members(_) | Observation::Surge => unreachable!("no parser tells of that"),
+        Observation::Members(_) | Observation::Brokers(_) | Observation::Surge => {
+            unreachable!("no parser tells of that")
+        }
     };
     lines.into_iter().flatten().collect()
 }
