@@ -230,7 +230,7 @@ impl Stage {
         const RESERVED: f64 = 46e6;
         const AT_ONCE: usize = 16;
         self.jvm.create_topic("rotation", 1, true)?;
-        let request = wire::produce(&[("rotation", &[7; 7000])]);
+        let request = wire::produce(&[("rotation", &[7; 4000])]);
         let mut first = RawClient::connect(&self.lab, PORT_V4, "first")?;
         wait_for("the topic's leader", 30.0, || Ok(wire::is_accepted(&first.ask(12, &request)?)))?;
         let classes = format!(

@@ -30,6 +30,8 @@ const MAX_UNSENT: usize = 8 << 20;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct AgentId(u32);
 
+type Told = (AgentId, Report);
+
 struct Agent {
     user: UserId,
     process: ProcessId,
@@ -70,7 +72,7 @@ pub struct Agents {
     pub fault: Option<String>,
     linked: HashMap<AgentId, Agent>,
     newest: AgentId,
-    reports: (mpsc::Sender<(AgentId, Report)>, mpsc::Receiver<(AgentId, Report)>),
+    reports: (mpsc::Sender<Told>, mpsc::Receiver<Told>),
     /// The connections whose class an agent must know.
     followed: HashMap<ConnectionId, (AgentId, Session)>,
     /// For an agent that comes later: the latest pulse, and the pressures that ask anything.
@@ -121,7 +123,7 @@ impl Agents {
     }
 
     /// Waits for reports, and gives those that are there. Cancelling it loses none.
-    pub async fn next(&mut self) -> Vec<(AgentId, Report)> {
+    pub async fn next(&mut self) -> Vec<Told> {
         let mut batch = Vec::new();
         loop {
             tokio::select! {
@@ -211,7 +213,7 @@ impl Agents {
     }
 }
 
-async fn read(stream: OwnedReadHalf, id: AgentId, reports: mpsc::Sender<(AgentId, Report)>) {
+async fn read(stream: OwnedReadHalf, id: AgentId, reports: mpsc::Sender<Told>) {
     let (mut stream, mut frame) = (BufReader::with_capacity(64 << 10, stream), Vec::new());
     while let Ok(size) = stream.read_u32().await {
         let fits = size as usize <= wire::MAX_REPORT_BYTES;

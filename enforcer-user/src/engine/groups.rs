@@ -42,7 +42,7 @@ pub enum GroupSource {
 struct Clients(BTreeSet<(ClientKey, ConnectionId)>);
 
 impl Clients {
-    fn connections(&self, key: &ClientKey) -> impl DoubleEndedIterator<Item = ConnectionId> {
+    fn connections(&self, key: &ClientKey) -> impl Iterator<Item = ConnectionId> {
         let [first, last] = [0, u64::MAX].map(|id| (key.clone(), ConnectionId(id)));
         self.0.range(first..=last).map(|(_, id)| *id)
     }
@@ -74,11 +74,6 @@ pub struct Groups {
 impl Groups {
     pub fn join(&mut self, key: ClientKey, connection: ConnectionId) {
         self.clients.0.insert((key, connection));
-    }
-
-    /// The oldest first.
-    pub fn connections(&self, key: &ClientKey) -> impl DoubleEndedIterator<Item = ConnectionId> {
-        self.clients.connections(key)
     }
 
     /// Drops a connection, and the groups that only it showed.

@@ -19,6 +19,7 @@ mod keys;
 mod mix;
 mod outlook;
 mod peers;
+mod precedents;
 mod pressure;
 mod resplit;
 mod rules;

@@ -16,29 +16,7 @@ pub enum Heard {
     All(ConnectionId, ClassId),
 }
 
-/// How many of a client's latest connections are looked at.
-const SIBLINGS: usize = 16;
-
 impl Connections {
-    /// The broker reads a whole request before it knows the topic, or after SASL the user. So that
-    /// reconnecting is no way around a limit, a producer's new connection starts where its others are.
-    pub(super) fn presumed_class(&self, id: ConnectionId) -> Option<ClassId> {
-        let new = self.get(id).filter(|one| one.has_agent && one.uses.is_empty())?;
-        let (port, user) = (new.state.endpoints.local.port(), &new.state.identity.user);
-        let key = new
-            .client_key()
-            .filter(|_| self.policy.is_tls(port) && new.belonging.groups.is_empty())?;
-        let siblings =
-            self.groups.connections(&key).rev().take(SIBLINGS).filter_map(|id| self.get(id));
-        let mut classes = siblings
-            .filter(|one| one.state.endpoints.local.port() == port)
-            .filter(|one| user.is_none() || one.state.identity.user == *user)
-            .filter(|one| one.uses.keys().any(|(direction, _)| *direction == Direction::Produce))
-            .map(|one| one.class);
-        let class = classes.next().filter(|first| classes.all(|class| class == *first))?;
-        self.copies.tree.tightest_limit(class, Direction::Produce).map(|_| class)
-    }
-
     pub fn hear(&mut self, now: Instant, report: Report) -> Heard {
         let is_shaped = |ends: &Endpoints| {
             self.policy.role(ends.local.port()) == Some(Role::Client)

@@ -17,6 +17,7 @@ use super::connection::Connection;
 use super::copies::Copies;
 use super::groups::{self, Groups};
 use super::peers::Peers;
+use super::precedents::Precedents;
 use super::throughput::Partitions;
 use super::topics::{Learnt, Topics};
 use crate::model::*;
@@ -45,6 +46,7 @@ pub struct Connections {
     /// By a keyed hash, which is an eighth of their size.
     by_endpoints: HashMap<u64, ConnectionId>,
     groups: Groups,
+    precedents: Precedents,
     pub peers: Peers,
     pub copies: Copies,
     pub census: Census,
@@ -78,6 +80,7 @@ impl Connections {
             by_endpoints: HashMap::new(),
             census: Census::default(),
             groups: Groups::default(),
+            precedents: Precedents::default(),
             peers: Peers::default(),
             topics: Topics::default(),
             partitions: Partitions::default(),
@@ -262,11 +265,13 @@ impl Connections {
         }
         let to_rematch = std::mem::take(&mut self.to_rematch);
         for &id in std::mem::take(&mut self.to_choose).union(&to_rematch) {
-            let presumed = self.presumed_class(id);
             let Some(connection) = self.all.get_mut(&id) else { continue };
             if connection.hold_lag(&self.lag_thresholds) || to_rematch.contains(&id) {
                 connection.rematch(now, &self.policy, &self.topics);
             }
+            let is_hidden =
+                connection.has_agent && self.policy.is_tls(connection.state.endpoints.local.port());
+            let presumed = is_hidden.then(|| self.precedents.class_of(connection)).flatten();
             let by_topic = connection.mix.choose(connection.class).or(presumed);
             let mut class =
                 by_topic.unwrap_or_else(|| connection.classify(&self.policy, &self.topics, None).1);
@@ -282,6 +287,9 @@ impl Connections {
             if class != connection.class || follows_records || to_rematch.contains(&id) {
                 connection.class = class;
                 self.to_place.insert(id);
+            }
+            if is_hidden {
+                self.precedents.note(now, &self.copies.tree, connection);
             }
         }
         for id in std::mem::take(&mut self.to_place) {
@@ -385,6 +393,7 @@ impl Connections {
         self.copies.expire(now);
         self.shelter_homeless();
         self.partitions.expire(now);
+        self.precedents.expire(now);
         self.groups.expire(now, &mut self.to_identify);
 
         let subjects = self

@@ -68,6 +68,7 @@ impl Connections {
         }
         stale.sort_unstable();
         self.stale = stale.into_iter().map(|(_, id)| id).collect();
+        self.precedents = Default::default();
         self.lag_thresholds = policy.lag_thresholds();
         self.policy = policy;
     }

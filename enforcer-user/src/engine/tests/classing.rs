@@ -57,7 +57,8 @@ impl Bench {
     fn report(&mut self, id: u64, user: &str, is_closed: bool, deeds: Vec<Deed>) -> Heard {
         let (peer, local) = (([10, 1, 1, 1], id as u16).into(), ([10, 0, 0, 1], 9092).into());
         let (session, endpoints) = (Session(id), Some(Endpoints { peer, local }));
-        let identity = Identity { user: Some(user.into()), ..Identity::default() };
+        let identity =
+            Identity { user: (!user.is_empty()).then(|| user.into()), ..Identity::default() };
         let report = Report { session, endpoints, is_closed, identity, deeds };
         let heard = self.engine.hear(self.now, report);
         let changes = self.engine.observe(self.now, []);
@@ -371,6 +372,12 @@ fn on_tls_a_limited_producers_next_connection_starts_in_its_class() {
     assert_eq!([2, 3, 4].map(|id| bench.class(id)), ["t", "default", "default"]);
     bench.report(2, "a", false, produce("u/0"));
     assert_eq!(bench.class(2), "default");
+
+    bench.report(1, "a", false, produce("t/0"));
+    bench.connection(1, "10.1.1.1", "c", true);
+    bench.open(5, "c");
+    bench.report(5, "", false, Vec::new());
+    assert_eq!(bench.class(5), "t", "after the last has closed, and before the user is known");
 }
 
 #[test]
