@@ -135,7 +135,7 @@ final class Exchanges {
           topics.forEach(topic -> name(session, topic.topicId(), topic.name()));
         }
       }
-      default -> { }
+      default -> {}
     }
     if (throttle > 0 && throttle > response.throttleTimeMs()) {
       response.maybeSetThrottleTimeMs(throttle);

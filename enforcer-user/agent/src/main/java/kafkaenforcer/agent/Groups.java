@@ -36,7 +36,7 @@ final class Groups {
       case JOIN_GROUP -> join(session, (JoinGroupRequestData) request);
       // OffsetCommit, Heartbeat, LeaveGroup, SyncGroup, the newer heartbeats, ShareAcknowledge.
       case 8, 12, 13, 14, 68, 76, 79, 88 -> membership(session, request);
-      default -> { }
+      default -> {}
     }
   }
 

@@ -122,7 +122,7 @@ final class Link {
           place.fetch = terms;
         }
       }
-      default -> { }
+      default -> {}
     }
   }
 
