@@ -70,7 +70,9 @@ impl Exchange {
         let tallies = std::mem::take(&mut self.tallies);
         let demand = |id: ClassId| {
             let both = PerDirection::from_fn(|direction| {
-                let is_short = self.shortfalls.iter().any(|one| (one.0, one.1) == (id, direction));
+                let found =
+                    self.shortfalls.binary_search_by_key(&(id, direction), |one| (one.0, one.1));
+                let is_short = found.is_ok();
                 tallies[direction].demand(id, tree[id].terms.limit[direction], is_short)
             });
             (both != PerDirection::default()).then(|| (keys::path_hash(&policy[id].path), both))

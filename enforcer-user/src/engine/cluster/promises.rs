@@ -9,7 +9,7 @@ type Tiers = [Rate; 3];
 pub struct Promises {
     /// By [`ClassId`].
     pub terms: Vec<Terms>,
-    /// The reservations that have traffic here, and no room. With what each needs.
+    /// The reservations that have traffic here, and no room. In order, with what each needs.
     pub shortfalls: Vec<(ClassId, Direction, Rate)>,
 }
 
