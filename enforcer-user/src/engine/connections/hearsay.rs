@@ -30,6 +30,7 @@ impl Connections {
         let connection = self.all.get_mut(&id).filter(|one| one.state.closed || !report.is_closed);
         let Some(connection) = connection else { return Heard::Nothing };
 
+        self.to_choose.extend((!connection.has_agent).then_some(id));
         connection.has_agent = true;
         connection.has_principal |= report.identity.user.is_some();
         let client_id = report.identity.client_id.filter(|_| is_hidden);
