@@ -10,18 +10,12 @@ use crate::meter::Nanos;
 /// Time is counted in ticks of 4 µs, and forgotten over so many of them: a quarter of a second.
 const TICK_BITS: u32 = 12;
 const MEMORY_BITS: u32 = 16;
-/// A follower that is behind gets a megabyte a partition. One that has had so many shorter responses
-/// has kept up. Until then it is a broker that has just come, and no producer is to blame.
-const SHORT_RESPONSES: (u32, u32) = (32, 512 << 10);
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Strain {
     level: u32,
     last_tick: u32,
-    /// The size of the latest response so far.
-    response: u32,
-    short_responses: u32,
 }
 
 impl Strain {
@@ -35,11 +29,9 @@ impl Strain {
         self.level -= (self.level >> MEMORY_BITS) * gap;
         if so_far > bytes {
             self.level += (Self::FULL >> MEMORY_BITS) * gap;
-        } else if self.response < SHORT_RESPONSES.1 && self.short_responses < SHORT_RESPONSES.0 {
-            self.short_responses += 1;
         }
-        (self.last_tick, self.response) = (tick, so_far);
-        if self.short_responses < SHORT_RESPONSES.0 { 0 } else { self.level }
+        self.last_tick = tick;
+        self.level
     }
 }
 
@@ -62,10 +54,10 @@ mod tests {
     }
 
     #[test]
-    fn it_is_the_time_inside_responses_once_a_follower_has_kept_up() {
+    fn it_is_the_time_inside_responses() {
         assert_eq!(percent(&[(1, 0)]), 0);
         assert!((35..45).contains(&percent(&[(5, 5)])));
-        assert!(percent(&[(1, 10), (20, 0)]) >= 94);
-        assert_eq!(percent(&[(20, 0)]), 0);
+        assert!(percent(&[(20, 0)]) >= 94);
+        assert_eq!(percent(&[(20, 0), (1, 20)]), 0);
     }
 }

@@ -8,6 +8,9 @@ use crate::model::{Bytes, ClassId, Demand, Rate, Want};
 
 /// A class that sends this much of its limit is held by it, whether or not a queue was seen.
 const AT_LIMIT: f64 = 0.98;
+/// So is one that waits for it this much of the time. Less is only requests that come in bursts, and
+/// what the pauses leave is for other brokers.
+const ALWAYS: f64 = 0.9;
 
 #[derive(Clone, Copy, Default)]
 struct Count {
@@ -57,7 +60,7 @@ impl Tally {
         let Count { bytes, crowded, limited } = self.counts[id.index()];
         let rate = Rate::of(Bytes(bytes), self.time);
         let is_at_limit = limit.is_some_and(|limit| rate >= limit.times(AT_LIMIT));
-        let want = if is_at_limit || limited * 2 > self.time {
+        let want = if is_at_limit || limited > self.time.mul_f64(ALWAYS) {
             Want::Limited
         } else if (crowded + limited) * 2 <= self.time {
             Want::Content

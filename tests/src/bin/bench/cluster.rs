@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use enforcer_lab::MB;
-use enforcer_lab::clock::pass;
+use enforcer_lab::clock::{now, pass, wait_for};
 use enforcer_lab::contest::Guard;
 use enforcer_lab::fleet::{Fleet, Replication};
 use enforcer_lab::replication::{Event, Outcome, Replicas};
@@ -110,12 +110,16 @@ pub fn faults() -> Result<u32> {
         tenant.cause(fault)?;
         let during = tenant.rate_over(8.0)?;
         tenant.mend(fault)?;
-        let after = tenant.rate_over(8.0)?;
+        // Producers give way while a broker that is back catches up.
+        let mended = now();
+        wait_for("all replicas to catch up", 60.0, || fleet.is_in_sync())?;
+        let (catching_up, after) = (now() - mended, tenant.rate_over(8.0)?);
         let line = format!(
-            "{:<16}{:5.1}% meanwhile, {:5.1}% afterwards",
+            "{:<16}{:5.1}% meanwhile, {:5.1}% once in sync, after {catching_up:.1} s; {:5.1}% in the first 8 s",
             format!("{fault:?}"),
             during * 100.0,
-            after * 100.0
+            after * 100.0,
+            tenant.rate(&(mended..mended + 8.0))? * 100.0
         );
         misses += verdict(during <= 1.05 && (after - 1.0).abs() <= 0.05, line);
     }
