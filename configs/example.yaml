@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # docs/configuration.md explains every key.
 interface: eth0
 capacity: 1 Gbit/s # the link's sustained speed, or { in: …, out: … }
@@ -9,6 +10,7 @@ listeners:
 log_dirs: [/var/lib/kafka] # where topic ids get their names
 kafka: # for groups whose coordinator is another broker
   bootstrap: localhost:9092
+metrics: 127.0.0.1:9469 # for Prometheus
 
 classes:
   # The first class that matches wins.

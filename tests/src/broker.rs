@@ -177,7 +177,13 @@ impl Setup {
 impl Broker {
     /// Starts on the broker's earlier files, if there are any.
     pub fn start(lab: &Lab, setup: Setup) -> Result<Self> {
-        let mut broker = Self::spawn(lab, setup, &setup.properties(lab))?;
+        Self::start_with(lab, setup, "")
+    }
+
+    /// The `properties` take the place of the usual ones.
+    pub fn start_with(lab: &Lab, setup: Setup, properties: &str) -> Result<Self> {
+        let mut broker =
+            Self::spawn(lab, setup, &format!("{}\n{properties}", setup.properties(lab)))?;
         broker.await_listener(lab, (BROKER_V4, setup.port(PORT_V4)).into()).map(|()| broker)
     }
 

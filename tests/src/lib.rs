@@ -2,6 +2,7 @@
 
 pub mod bpf;
 pub mod broker;
+pub mod capping;
 pub mod clients;
 pub mod clock;
 pub mod contest;
@@ -16,8 +17,11 @@ pub mod lab;
 pub mod libraries;
 pub mod namespace;
 pub mod parsing;
+pub mod pictures;
 pub mod pki;
 pub mod process;
+pub mod prometheus;
+pub mod quotas;
 pub mod replication;
 pub mod samples;
 pub mod security;
@@ -25,6 +29,7 @@ pub mod simulation;
 pub mod slow;
 pub mod splitting;
 pub mod streams;
+pub mod terminal;
 pub mod trees;
 pub mod upheaval;
 pub mod wire;

@@ -8,7 +8,8 @@ use anyhow::Result;
 use bytes::Bytes;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{
-    ProduceRequest, ProduceResponse, RequestHeader, ResponseHeader, TopicName,
+    ProduceRequest, ProduceResponse, RequestHeader, ResponseHeader, SaslAuthenticateRequest,
+    SaslHandshakeRequest, TopicName,
 };
 use kafka_protocol::records::{
     Compression, Record, RecordBatchEncoder, RecordEncodeOptions, TimestampType,
@@ -130,6 +131,14 @@ impl<S: Read + Write> RawClient<S> {
     pub fn exchange(&mut self, frame: &[u8]) -> Result<Bytes> {
         self.socket.write_all(frame)?;
         read_frame(&mut self.socket)
+    }
+
+    /// With PLAIN. Gives the broker's error code.
+    pub fn log_in(&mut self, token: &str) -> Result<i16> {
+        self.ask(1, &SaslHandshakeRequest::default().with_mechanism(text("PLAIN")))?;
+        Ok(self
+            .ask(2, &SaslAuthenticateRequest::default().with_auth_bytes(token.to_owned().into()))?
+            .error_code)
     }
 
     pub fn ask<R: Request>(&mut self, version: i16, body: &R) -> Result<R::Response> {

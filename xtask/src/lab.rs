@@ -33,6 +33,7 @@ pub fn prepare(needs: Needs) -> Result<Vec<String>> {
         paths.push(("LAB_GO_CLIENT", clients::go()?));
         paths.push(("LAB_PYTHON", clients::python()?.join("python")));
         paths.push(("LAB_NODE_CLIENT", clients::node()?.join("client.js")));
+        paths.push(("LAB_PROMETHEUS", setup::prometheus()?));
         paths.push(("LAB_AGENT", agent::build()?));
         paths.push(("LAB_KAFKA_3_9", clients::jars("kafka-3.9")?));
     }

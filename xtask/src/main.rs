@@ -28,7 +28,11 @@ enum Task {
     /// Build target/release/kafka-enforcer, and the agent beside it.
     Build,
     /// Flood a real broker, turn the enforcer on, and watch a reserved tenant recover.
-    Demo,
+    Demo {
+        /// Also draw the README's pictures, in this folder. It needs tmux.
+        #[arg(long, value_name = "DIR")]
+        pictures: Option<String>,
+    },
     /// Run the unit tests, then the tests in network namespaces.
     Test {
         /// Run only the tests whose names contain this.
@@ -74,7 +78,7 @@ fn run(task: Task) -> Result<()> {
             cargo(["build", "--release", "--locked", "--package=enforcer-user"]).run()?;
             agent::build().map(drop)
         }
-        Task::Demo => lab::run("demo", Needs::Java, &[]),
+        Task::Demo { pictures } => lab::run("demo", Needs::Java, pictures.as_slice()),
         Task::Bench { arguments } => lab::run("bench", Needs::AllClients, &arguments),
         Task::Lint => lint::all(),
         Task::Fuzz(fuzz) => fuzz.run(),

@@ -64,6 +64,9 @@ fn stage(binary: &Path, generated: &Path, root: &Path) -> Result<()> {
         ),
         (agent::build()?, share.join("kafka-enforcer").join(agent::JAR)),
         ("configs/example.yaml".into(), share.join("kafka-enforcer/example.yaml")),
+        (generated.join("schema.json"), share.join("kafka-enforcer/schema.json")),
+        ("configs/prometheus/alerts.yaml".into(), share.join("kafka-enforcer/alerts.yaml")),
+        ("configs/grafana/dashboard.json".into(), share.join("kafka-enforcer/dashboard.json")),
         (
             generated.join("kafka-enforcer.bash"),
             share.join("bash-completion/completions/kafka-enforcer"),
@@ -79,9 +82,11 @@ fn stage(binary: &Path, generated: &Path, root: &Path) -> Result<()> {
     ] {
         copy(PathBuf::as_path(&from), to)?;
     }
-    for (dir, extension, to) in
-        [(generated, "1", share.join("man/man1")), ("docs".as_ref(), "md", doc.join("docs"))]
-    {
+    for (dir, extension, to) in [
+        (generated, "1", share.join("man/man1")),
+        ("docs".as_ref(), "md", doc.join("docs")),
+        ("docs".as_ref(), "svg", doc.join("docs")),
+    ] {
         for file in fs::read_dir(dir)?
             .flatten()
             .filter(|file| file.path().extension() == Some(extension.as_ref()))

@@ -2,12 +2,13 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::lab::Needs;
-use crate::shell::{Run, cargo, command, is_installed, once, path, sudo};
+use crate::shell::{Run, cargo, command, is_installed, once, path, sudo, which};
 use crate::toolchain::{self, BPF_LINKER_VERSION, rustc};
 
 pub fn toolchain() -> Result<()> {
@@ -97,6 +98,7 @@ const TOOLS: &[(&str, Needs, [&str; 2])] = &[
     ("setpriv --version", Needs::AllClients, ["util-linux", "util-linux"]),
     ("openssl version", Needs::AllClients, ["openssl", "openssl"]),
     ("faketime now true", Needs::AllClients, ["faketime", "libfaketime"]),
+    ("tmux -V", Needs::AllClients, ["tmux", "tmux"]),
     ("go version", Needs::AllClients, ["golang-go", "golang"]),
     ("npm --version", Needs::AllClients, ["npm", "npm"]),
     ("python3 -m ensurepip --version", Needs::AllClients, ["python3-venv", "python3"]),
@@ -120,17 +122,40 @@ pub fn install(programs: &[(&str, &str)]) -> Result<()> {
     install_packages(&missing.iter().map(|(apt, dnf)| [*apt, dnf]).collect::<Vec<_>>())
 }
 
+/// The folder of `prometheus` and `promtool`.
+pub fn prometheus() -> Result<PathBuf> {
+    if is_installed("promtool") && is_installed("prometheus") || !is_installed("apt-get") {
+        install(&[("prometheus", "prometheus"), ("promtool", "prometheus")])?;
+        return Ok(which("prometheus")?.with_file_name(""));
+    }
+    // Installing Debian's package would start a server on this machine.
+    let dir = toolchain::cache()?.join("prometheus");
+    once(&dir, "unpacked", "fetching Prometheus", || {
+        as_root(&["apt-get", "update"]).run()?;
+        // Later releases have a package for each.
+        command("apt-get", ["download", "?or(?exact-name(prometheus),?exact-name(promtool))"])
+            .current_dir(&dir)
+            .run()?;
+        let packages = fs::read_dir(&dir)?.collect::<Result<Vec<_>, _>>()?;
+        packages
+            .iter()
+            .try_for_each(|deb| command("dpkg-deb", ["--extract"]).args([&deb.path(), &dir]).run())
+    })?;
+    Ok(dir.join("usr/bin"))
+}
+
+fn as_root(words: &[&str]) -> Command {
+    let mut words = sudo()
+        .into_iter()
+        .chain(["env", "DEBIAN_FRONTEND=noninteractive"])
+        .chain(words.iter().copied());
+    command(words.next().unwrap_or_default(), words)
+}
+
 fn install_packages(missing: &[[&str; 2]]) -> Result<()> {
     if missing.is_empty() {
         return Ok(());
     }
-    let as_root = |words: &[&str]| {
-        let mut words = sudo()
-            .into_iter()
-            .chain(["env", "DEBIAN_FRONTEND=noninteractive"])
-            .chain(words.iter().copied());
-        command(words.next().unwrap_or_default(), words)
-    };
     let packages = |column: usize| missing.iter().map(move |packages| packages[column]);
     if is_installed("apt-get") {
         as_root(&["apt-get", "update"]).run()?;

@@ -19,9 +19,7 @@ impl Check {
         let config = config::load(&self.file)?;
         let forecast = engine::forecast(&config.policy, config.warnings);
         self.format.print(&forecast, report::forecast)?;
-        if !self.format.json {
-            forecast.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-        }
+        self.format.warn(&forecast.warnings);
         Ok(())
     }
 }

@@ -59,7 +59,7 @@ impl Connections {
         all.retain(|one| self.wants(one));
         all.sort_by_key(|one| one.peer);
         match self.sort {
-            Order::Rate => all.sort_by_key(|one| Reverse(one.rate.produce + one.rate.fetch)),
+            Order::Rate => all.sort_by_key(|one| Reverse(one.rate.total())),
             Order::Produce => all.sort_by_key(|one| Reverse(one.rate.produce)),
             Order::Fetch => all.sort_by_key(|one| Reverse(one.rate.fetch)),
             Order::Lag => all.sort_by_key(|one| Reverse(one.lag)),

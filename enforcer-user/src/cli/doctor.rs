@@ -23,7 +23,8 @@ pub struct Doctor {
 
 impl Doctor {
     pub fn run(self, state_dir: &Path) -> Result<()> {
-        let policy = Arc::new(config::load(&self.config)?.policy);
+        let config::Config { policy, warnings, source } = config::load(&self.config)?;
+        let policy = Arc::new(policy);
         let (plan, listening) = (Engine::new(policy.clone()).plan(), probes::listening()?);
         let greet = |listener: &Listener| {
             let address = listening.get(&listener.port).copied();
@@ -35,7 +36,7 @@ impl Doctor {
             daemon_answers: control::is_served(state_dir).unwrap_or(true),
             // Before the listeners get connections of ours.
             interface: probes::interface(&policy).map_err(|error| format!("{error:#}")),
-            references: Setup::around(policy.clone(), Vec::new(), &[])
+            references: Setup::around(policy.clone(), warnings, source, &[])
                 .map_or_else(|error| Probe::Failed(format!("{error:#}")), |_| Probe::Passed),
             tls: status.map(|status| status.tls).unwrap_or_default(),
             listeners: policy.listeners.iter().map(greet).collect(),

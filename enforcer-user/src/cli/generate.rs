@@ -24,6 +24,7 @@ impl Generate {
                     &self.dir,
                 )?;
             }
+            std::fs::write(self.dir.join("schema.json"), crate::config::schema())?;
             clap_mangen::generate_to(Cli::command(), &self.dir)
         };
         write().with_context(|| format!("cannot write to {}", self.dir.display()))

@@ -7,16 +7,21 @@ mod detach;
 mod doctor;
 mod explain;
 mod generate;
+mod import_quotas;
 mod reload;
 mod run;
+mod set;
 mod status;
+mod suggest;
+mod top;
 mod topics;
 
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, Parser, Subcommand};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -49,17 +54,25 @@ enum Command {
     Reload(Format),
     /// Show each class's traffic against its contract.
     Status(status::Status),
+    /// Watch the classes live, and look into their connections and topics.
+    Top(top::Top),
     /// List the open connections, with who they are and their class.
     Connections(Box<connections::Connections>),
     /// Show each topic's rates and lag.
     Topics(topics::Topics),
     /// Say why a connection, or a set of facts, is in its class, and what holds it back.
     Explain(Box<explain::Explain>),
+    /// Override a class's numbers, or the mode, for a while.
+    Set(Box<set::Set>),
+    /// Watch the traffic, and write a file with classes for it.
+    Suggest(suggest::Suggest),
+    /// Print classes that take the place of Kafka's quotas. It changes nothing.
+    ImportQuotas(import_quotas::ImportQuotas),
     /// Load the agent into a running broker, so that its TLS listeners are classed too.
     AttachAgent(attach_agent::AttachAgent),
     /// Stop the daemon, or clean up after a killed one, and restore the interface.
     Detach(detach::Detach),
-    /// Write the man pages, and completions for bash, fish and zsh.
+    /// Write the man pages, completions for bash, fish and zsh, and the file's JSON Schema.
     Generate(generate::Generate),
 }
 
@@ -72,13 +85,30 @@ struct Format {
 
 impl Format {
     fn print<T: Serialize>(&self, value: &T, as_text: impl FnOnce(&T) -> String) -> Result<()> {
-        let text =
-            if self.json { serde_json::to_string_pretty(value)? + "\n" } else { as_text(value) };
-        match std::io::stdout().write_all(text.as_bytes()) {
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-            written => Ok(written?),
-        }
+        print(&if self.json { serde_json::to_string_pretty(value)? + "\n" } else { as_text(value) })
     }
+
+    /// With `--json` they are in the output.
+    fn warn(&self, warnings: &[String]) {
+        warnings.iter().filter(|_| !self.json).for_each(|warning| eprintln!("warning: {warning}"));
+    }
+}
+
+fn print(text: &str) -> Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => Ok(written?),
+    }
+}
+
+/// For `--for`.
+fn duration(text: &str) -> Result<Duration> {
+    let duration = humantime::parse_duration(text)?;
+    ensure!(
+        (1..=30 * 24 * 3600).contains(&duration.as_secs()),
+        "give from 1s to 30d, such as 90s, 10m or 2h"
+    );
+    Ok(duration)
 }
 
 fn ask<T: DeserializeOwned>(state_dir: &Path, request: &Request) -> Result<T> {
@@ -131,6 +161,10 @@ pub fn main() -> ExitCode {
         Command::Generate(generate) => generate.run(),
         Command::Status(status) => status.run(&state_dir),
         Command::Connections(connections) => connections.run(&state_dir),
+        Command::Top(top) => top.run(&state_dir),
+        Command::Set(set) => set.run(&state_dir),
+        Command::Suggest(suggest) => suggest.run(&state_dir),
+        Command::ImportQuotas(import) => import.run(),
         Command::Topics(topics) => topics.run(&state_dir),
         Command::Explain(explain) => explain.run(&state_dir),
         Command::AttachAgent(attach) => attach.run(&state_dir),
@@ -144,3 +178,6 @@ pub fn main() -> ExitCode {
         }
     }
 }
+
+#[cfg(test)]
+mod examples;

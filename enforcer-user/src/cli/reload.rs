@@ -8,8 +8,6 @@ use crate::model::Reloaded;
 
 pub fn run(state_dir: &Path, format: &Format) -> Result<()> {
     let reloaded: Reloaded = ask(state_dir, &Request::Reload)?;
-    if !format.json {
-        reloaded.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-    }
+    format.warn(&reloaded.warnings);
     format.print(&reloaded, |reloaded| format!("reloaded {} classes\n", reloaded.classes))
 }

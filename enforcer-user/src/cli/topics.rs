@@ -40,7 +40,7 @@ impl Topics {
         // They come by name, and the sort is stable.
         all.sort_by_key(|TopicStatus { total, .. }| {
             Reverse(match self.sort {
-                Order::Rate => (total.rate.produce + total.rate.fetch).0,
+                Order::Rate => total.rate.total().0,
                 Order::Produce => total.rate.produce.0,
                 Order::Fetch => total.rate.fetch.0,
                 Order::Lag => total.lag.unwrap_or(0),

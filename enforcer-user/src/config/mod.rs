@@ -2,16 +2,20 @@
 
 mod file;
 mod lint;
+mod overrides;
 mod place;
 mod rate;
 mod rules;
 mod scalar;
+mod schema;
 mod system;
 mod terms;
 mod tree;
 mod validate;
+mod write;
 mod yaml;
 
+use std::hash::Hasher;
 use std::io::Read;
 use std::path::Path;
 
@@ -20,6 +24,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use crate::model::Policy;
 use place::Problem;
 pub use rules::{network, without_principal_type};
+pub use schema::schema;
+pub use write::write_classes;
 
 /// Several times what the largest allowed tree needs.
 const MAX_FILE_BYTES: u64 = 2 << 20;
@@ -29,18 +35,32 @@ pub struct Config {
     pub policy: Policy,
     /// What is allowed but probably not meant.
     pub warnings: Vec<String>,
+    pub source: Source,
+}
+
+/// A file as it was read. Overrides apply to this, whatever is on the disk by then.
+#[derive(Debug)]
+pub struct Source {
+    file: file::File,
+    /// All but its classes, as YAML.
+    pub head: String,
+    pub hash: u64,
 }
 
 pub fn load(path: &Path) -> Result<Config> {
-    let name = path.display();
+    let name = path.display().to_string();
+    let file = std::fs::File::open(path).with_context(|| format!("cannot read {name}"))?;
+    parse(&read_text(file, &name)?).map_err(|message| anyhow!("{name}: {message}"))
+}
+
+pub fn read_text(input: impl Read, name: &str) -> Result<String> {
     let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+    input
+        .take(MAX_FILE_BYTES + 1)
+        .read_to_end(&mut bytes)
         .with_context(|| format!("cannot read {name}"))?;
     ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "{name} is larger than the limit of 2 MiB");
-    let text = String::from_utf8(bytes)
-        .map_err(|_| anyhow!("{name} is not UTF-8 text: save it as UTF-8"))?;
-    parse(&text).map_err(|message| anyhow!("{name}: {message}"))
+    String::from_utf8(bytes).map_err(|_| anyhow!("{name} is not UTF-8 text: save it as UTF-8"))
 }
 
 pub fn parse(text: &str) -> Result<Config, String> {
@@ -48,9 +68,16 @@ pub fn parse(text: &str) -> Result<Config, String> {
     let located = |problem: Problem| problem.describe(yaml::line_of(text, &problem.place));
     let document = yaml::document(text)?;
     yaml::check_names(text, &document).map_err(located)?;
-    let file = yaml::typed(document).map_err(located)?;
+    let file = yaml::typed(&document).map_err(located)?;
     let policy = validate::policy(&file).map_err(located)?;
-    Ok(Config { warnings: lint::warnings(&policy), policy })
+
+    let mut hasher = fnv::FnvHasher::default();
+    hasher.write(&serde_json::to_vec(&document).map_err(|error| error.to_string())?);
+    let mut head = document;
+    head.as_mapping_mut().map(|keys| keys.shift_remove("classes"));
+    let head = serde_yaml::to_string(&head).map_err(|error| error.to_string())?;
+    let source = Source { file, head, hash: hasher.finish() >> 16 };
+    Ok(Config { warnings: lint::warnings(&policy), policy, source })
 }
 
 #[cfg(test)]

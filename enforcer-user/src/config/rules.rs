@@ -10,9 +10,6 @@ use super::place::{Place, Problem};
 use super::scalar::{List, Scalar, Text};
 use crate::model::{Condition, Globs, Listener, NameKey, Rule};
 
-/// The kernel keeps no more of a name.
-const MAX_PATTERN_BYTES: usize = enforcer_ebpf::maps::NAME_BYTES;
-
 /// `key` is `match` or `not`.
 pub fn rules(
     written: &[file::Rule],
@@ -124,9 +121,10 @@ fn values<W, T>(
 }
 
 fn pattern(key: NameKey, text: &str) -> Result<String, String> {
-    if text.len() > MAX_PATTERN_BYTES {
+    if text.len() > Globs::MAX_BYTES {
         return Err(format!(
-            "a name is at most {MAX_PATTERN_BYTES} bytes: match its start, and end with `*`"
+            "a name is at most {} bytes: match its start, and end with `*`",
+            Globs::MAX_BYTES
         ));
     }
     // Those of a topic's name, and those of a glob.

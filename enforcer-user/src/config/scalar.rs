@@ -9,7 +9,7 @@ use serde::de::{self, Deserialize, Deserializer, IntoDeserializer, MapAccess, Se
 use serde_yaml::Value;
 
 /// Whatever YAML took a scalar for, read as a `T`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Scalar<T>(pub T);
 
 impl<'de, T: FromStr<Err: fmt::Display>> Deserialize<'de> for Scalar<T> {
@@ -56,7 +56,7 @@ macro_rules! forward_scalars {
 }
 
 /// A list, or one item that stands for a list of it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct List<T>(pub Vec<T>);
 
 impl<T> Default for List<T> {
@@ -96,8 +96,14 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
 }
 
 /// A map `T`, or an `S` that is short for one.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct OrShort<T, S>(pub T, PhantomData<S>);
+
+impl<T, S> OrShort<T, S> {
+    pub fn new(long: T) -> Self {
+        Self(long, PhantomData)
+    }
+}
 
 impl<'de, T: Deserialize<'de> + From<S>, S: Deserialize<'de>> Deserialize<'de> for OrShort<T, S> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -125,9 +131,7 @@ impl<'de, T: Deserialize<'de> + From<S>, S: Deserialize<'de>> Deserialize<'de> f
             }
         }
 
-        deserializer
-            .deserialize_any(Either::<T, S>(PhantomData))
-            .map(|long| Self(long, PhantomData))
+        deserializer.deserialize_any(Either::<T, S>(PhantomData)).map(Self::new)
     }
 }
 

@@ -143,17 +143,27 @@ pub fn each(
     let mut limit = PerDirection::default();
     for direction in Direction::BOTH {
         let stated = written.limit.as_ref().and_then(|both| both.get(direction));
-        if matches!(stated, Some(Part::Percent(_))) && policy[id].scope == Scope::Cluster {
-            return Err(place.key("limit").problem(OTHER_SCOPE));
-        }
-        let whole = policy[id].terms.limit[direction].unwrap_or(policy.usable(direction));
-        limit[direction] = stated.map(|part| part.of(whole));
-        if let Some(rate) = limit[direction].filter(|rate| *rate < MIN_RATE) {
-            return Err(place.key("limit").problem(format!(
-                "the {direction} limit of each copy of `{}`, {rate}, is below the least, {MIN_RATE}: raise it",
-                policy[id].path
-            )));
-        }
+        let rate = stated.map(|part| copy_limit(policy, id, direction, part));
+        limit[direction] = rate.transpose().map_err(|why| place.key("limit").problem(why))?;
     }
-    Ok(Some(Each { by, limit }))
+    Ok(Some(Each::new(by, limit)))
+}
+
+pub fn copy_limit(
+    policy: &Policy,
+    id: ClassId,
+    direction: Direction,
+    stated: Part,
+) -> Result<Rate, String> {
+    if matches!(stated, Part::Percent(_)) && policy[id].scope == Scope::Cluster {
+        return Err(OTHER_SCOPE.into());
+    }
+    let rate = stated.of(policy[id].terms.limit[direction].unwrap_or(policy.usable(direction)));
+    if rate < MIN_RATE {
+        return Err(format!(
+            "the {direction} limit of each copy of `{}`, {rate}, is below the least, {MIN_RATE}: raise it",
+            policy[id].path
+        ));
+    }
+    Ok(rate)
 }

@@ -78,7 +78,10 @@ fn files_as_people_save_them_read_like_clean_ones() {
     let merged = format!(
         "{HEAD}classes:\n  - <<: {{ <<: {{ weight: 2 }}, limit: 5 MB/s }}\n    name: a\n    match: [{{ client_id: ['7'] }}]\n"
     );
-    let expected = format!("{:?}", parse(&clean).unwrap());
+    let read = |text: &str| {
+        format!("{:?}", parse(text).map(|config| (config.policy, config.warnings)).unwrap())
+    };
+    let expected = read(&clean);
     for variant in [
         format!("\u{feff}{clean}"),
         format!("---\n{clean}...\n"),
@@ -90,7 +93,7 @@ fn files_as_people_save_them_read_like_clean_ones() {
         clean.replace("[9092]", "[{ port: '9092', role: client, tls: false }]"),
         merged,
     ] {
-        assert_eq!(format!("{:?}", parse(&variant).unwrap()), expected, "{variant}");
+        assert_eq!(read(&variant), expected, "{variant}");
     }
 }
 

@@ -12,9 +12,9 @@ use crate::model::{
     Class, ClassId, Direction, Each, EachKey, PerDirection, Policy, Rate, Scope, Terms,
 };
 
-const DEFAULT: &str = "default";
-const SYSTEM: &str = "system";
-const MAX_NAME_CHARS: usize = 64;
+pub const DEFAULT: &str = "default";
+pub const SYSTEM: &str = "system";
+pub const MAX_NAME_CHARS: usize = 64;
 
 pub fn plant(policy: &mut Policy, file: &file::File) -> Result<(), Problem> {
     policy.classes.extend(system::NAMES.map(|name| plain(format!("{SYSTEM}/{name}"), None)));
@@ -131,7 +131,7 @@ fn add(
         )));
     }
     let path = parent.map_or_else(|| name.to_owned(), |id| format!("{}/{name}", policy[id].path));
-    let by_application = || Each { by: vec![EachKey::Application], limit: PerDirection::default() };
+    let by_application = || Each::new(vec![EachKey::Application], PerDirection::default());
     let each = (path == DEFAULT).then(by_application);
     let scope = parent.map(|id| policy[id].scope).unwrap_or_default();
     policy.classes.push(Class { each, scope, ..plain(path, parent) });

@@ -1,5 +1,7 @@
 //! Checks the file's settings outside the class tree.
 
+use std::net::SocketAddr;
+
 use enforcer_ebpf::maps::{MAX_DESTINATIONS, MAX_PEERS};
 use ipnet::IpNet;
 
@@ -9,6 +11,7 @@ use super::scalar::{List, Text};
 use super::{rules, tree};
 use crate::model::{
     Capacity, ClusterAccess, Direction, Listener, Mode, PerDirection, Policy, Rate, Role, Scope,
+    is_topic_name,
 };
 
 /// 1 Mbit/s. Less is far more likely a missing unit than a broker's link.
@@ -36,6 +39,7 @@ pub fn policy(file: &File) -> Result<Policy, Problem> {
             fetch: capacity(file, Direction::Fetch)?,
         },
         dscp: file.dscp.is_some_and(|dscp| dscp.0),
+        metrics: file.metrics.as_ref().map(metrics).transpose()?,
         listeners: listeners(file)?,
         log_dirs: comma_separated(&file.log_dirs).map(Into::into).collect(),
         cluster: file.kafka.as_ref().map(cluster).transpose()?,
@@ -44,6 +48,13 @@ pub fn policy(file: &File) -> Result<Policy, Problem> {
         classes: Vec::new(),
         top: Vec::new(),
     };
+    if let Some(port) =
+        policy.metrics.map(|at| at.port()).filter(|port| policy.listener(*port).is_some())
+    {
+        return Err(top
+            .key("metrics")
+            .problem(format!("port {port} is the broker's: take another, such as 9469")));
+    }
     tree::plant(&mut policy, file)?;
     let is_split = policy.classes.iter().any(|class| class.scope == Scope::Cluster);
     if let Some(cluster) = policy.cluster.as_mut().filter(|_| is_split) {
@@ -55,6 +66,18 @@ pub fn policy(file: &File) -> Result<Policy, Problem> {
         )));
     }
     Ok(policy)
+}
+
+/// Other machines can reach it only if the file says so.
+fn metrics(written: &Text) -> Result<SocketAddr, Problem> {
+    let text = written.0.trim();
+    let port = text.strip_prefix("localhost:").unwrap_or(text).parse::<u16>();
+    let address = port.map(|port| ([127, 0, 0, 1], port).into()).or_else(|_| text.parse());
+    address.ok().filter(|at: &SocketAddr| at.port() != 0).ok_or_else(|| {
+        Place::default().key("metrics").problem(format!(
+            "{text:?} is not an address and a port: write 127.0.0.1:9469 for this machine alone, or 0.0.0.0:9469 for all"
+        ))
+    })
 }
 
 /// Kafka's own settings list things this way, and users copy them.
@@ -79,11 +102,7 @@ fn cluster(kafka: &file::Kafka) -> Result<ClusterAccess, Problem> {
         return Err(place.problem("`kafka` names no broker: add `bootstrap: localhost:9092`"));
     }
     let usage_topic = kafka.usage_topic.as_ref().map(|name| name.0.clone());
-    let is_legal = |name: &str| {
-        (1..=249).contains(&name.len())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
-    };
-    if let Some(name) = usage_topic.as_ref().filter(|name| !is_legal(name)) {
+    if let Some(name) = usage_topic.as_ref().filter(|name| !is_topic_name(name)) {
         return Err(place.key("usage_topic").problem(format!(
             "{name:?} cannot be a topic's name: use letters, digits, `.`, `_` and `-`, as in {USAGE_TOPIC}"
         )));

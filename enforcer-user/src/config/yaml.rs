@@ -23,15 +23,8 @@ const MAX_OPEN_BRACKETS: usize = 1000;
 
 /// Keys of features that this version lacks. They are refused, since ignoring one would enforce
 /// something else than the file says.
-const UNSUPPORTED: &[&str] = &[
-    "metrics",
-    "protect",
-    "request_rate",
-    "connection_rate",
-    "mutation_rate",
-    "warm_up",
-    "over_limit",
-];
+const UNSUPPORTED: &[&str] =
+    &["protect", "request_rate", "connection_rate", "mutation_rate", "warm_up", "over_limit"];
 
 pub fn document(text: &str) -> Result<Value, String> {
     check_brackets(text)?;
@@ -124,7 +117,7 @@ fn merge(value: &mut Value) -> Result<(), serde_yaml::Error> {
     }
 }
 
-pub fn typed<T: DeserializeOwned>(value: Value) -> Result<T, Problem> {
+pub fn typed<T: DeserializeOwned>(value: &Value) -> Result<T, Problem> {
     serde_path_to_error::deserialize(value).map_err(|error| {
         let steps = error.path().iter().filter_map(|segment| match segment {
             Segment::Seq { index } => Some(Step::Item(*index)),

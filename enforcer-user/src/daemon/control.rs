@@ -17,7 +17,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::timeout;
 
 use super::socket_file::SocketFile;
-use crate::model::{ConnectionId, Facts};
+use crate::model::{ConnectionId, Facts, Grouping, Override, WatchId};
 
 const SOCKET: &str = "control.sock";
 const MAX_REQUEST_BYTES: u64 = 64 << 10;
@@ -38,9 +38,24 @@ pub enum Request {
     Topics,
     ExplainConnection(SocketAddr),
     ExplainFacts(Facts),
+    /// Of the class with this path.
+    Contents(String),
+    Watch(WatchId, Grouping),
+    /// Answered with the file in force, without its classes.
+    Head,
+    Set(Vec<Override>),
+    /// The overrides of a class, or with none, of the mode.
+    Clear(Option<String>),
+    ClearAll,
     Reload,
     /// Answered with the interface's name.
     Detach,
+}
+
+impl Request {
+    pub fn changes_anything(&self) -> bool {
+        matches!(self, Self::Set(_) | Self::Clear(_) | Self::ClearAll | Self::Reload | Self::Detach)
+    }
 }
 
 pub struct Server {

@@ -4,7 +4,10 @@ mod agents;
 mod cluster_poll;
 pub mod control;
 mod duties;
+mod endpoint;
 mod exchange;
+pub mod overrides;
+mod reconfigure;
 mod setup;
 mod socket_file;
 mod splitting;
@@ -15,11 +18,13 @@ use std::path::Path;
 use std::time::Instant;
 
 use agents::Agents;
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use cluster_poll::ClusterPoll;
 use control::{Call, Request, Server};
-use duties::{Duties, ROUND};
+use duties::{Duties, Last, ROUND};
+use endpoint::{Endpoint, Scrape};
 use exchange::Exchange;
+use overrides::{Overrides, Store};
 use sd_notify::NotifyState;
 use setup::Reloader;
 pub use setup::Setup;
@@ -30,9 +35,10 @@ use tokio::time::{MissedTickBehavior, interval};
 use topic_scan::TopicScan;
 use tracing::{info, warn};
 
+use crate::config::Source;
 use crate::engine::Engine;
 use crate::kernel::{self, Prepared};
-use crate::model::{Mode, Observation, Policy, Reloaded};
+use crate::model::{ConfigurationStatus, Mode, Policy, Snapshot};
 
 enum End {
     /// Restore the interface, and then answer the call.
@@ -48,6 +54,13 @@ struct Daemon {
     scan: TopicScan,
     poll: ClusterPoll,
     exchange: Exchange,
+    endpoint: Endpoint,
+    source: Source,
+    configuration: ConfigurationStatus,
+    overrides: Overrides,
+    store: Store,
+    /// When an override last failed to end, and why.
+    expiry: (Last, Option<String>),
 }
 
 /// Enforces the file `config` until told to stop.
@@ -63,7 +76,7 @@ pub async fn run(config: &Path, state_dir: &Path, keep_on_exit: bool) -> Result<
     let (mut round, mut splitting) = (interval(ROUND), Splitting::default());
     round.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let end = loop {
-        let Daemon { duties, server, reloader, scan, poll, exchange } = &mut daemon;
+        let Daemon { duties, server, reloader, scan, poll, exchange, endpoint, .. } = &mut daemon;
         tokio::select! {
             observations = duties.events.next() => duties.observe(observations),
             reports = duties.agents.next() => duties.hear(reports),
@@ -74,13 +87,15 @@ pub async fn run(config: &Path, state_dir: &Path, keep_on_exit: bool) -> Result<
                 duties.round();
                 splitting.round(duties).into_iter().for_each(|bulletin| exchange.post(bulletin));
                 poll.ask(duties.engine.questions(Instant::now()));
+                daemon.expire_overrides();
             }
+            scrape = endpoint.next() => daemon.scrape(scrape),
             call = server.next() => if let Some(end) = daemon.answer(call) {
                 break end;
             },
             _ = hangup.recv() => daemon.ask_for_reload(None),
             Some((call, setup)) = reloader.next() => {
-                let outcome = daemon.reload(setup).inspect_err(|error| warn!("{error:#}"));
+                let outcome = daemon.reload(setup);
                 call.into_iter().for_each(|call| daemon.server.answer(call, &outcome));
             }
             _ = restart.recv() => break End::Leave,
@@ -125,13 +140,18 @@ fn summary(policy: &Policy) -> (String, usize) {
 
 impl Daemon {
     fn start(config: &Path, state_dir: &Path) -> Result<Self> {
-        let Setup { policy, warnings, socket_group, broker_user, cluster, topics } =
+        let Setup { policy, mut warnings, source, socket_group, broker_user, cluster, topics } =
             Setup::load(config, &[])?;
+        let store = Store::new(state_dir);
+        let mut overrides = store.load();
+        let policy = overrides.fit(&source).unwrap_or(policy);
         let prepared = Prepared::new(&policy)?;
         let exchange = Exchange::start(cluster.as_ref(), &policy)?;
         let (poll, mut server) = (ClusterPoll::start(cluster)?, Server::bind(state_dir)?);
         server.share_with(socket_group)?;
         let (reloader, agents) = (Reloader::start(config)?, Agents::bind(state_dir)?);
+        let mut endpoint = Endpoint::new();
+        endpoint.listen(policy.metrics)?;
 
         let mut engine = Engine::new(policy.clone());
         let (loaded, mut inheritance, events, log) = prepared.load(policy.clone())?;
@@ -149,7 +169,9 @@ impl Daemon {
         if let Err(error) = cleaned.and(state_dir::note_interface(state_dir, &policy.interface)) {
             warn!("{error:#}");
         }
+        warnings.extend(overrides.warnings());
         warnings.iter().for_each(|warning| warn!("{warning}"));
+        overrides.in_force().iter().for_each(|one| info!("override kept: {one}"));
         info!("{}", summary(&policy).0);
         Ok(Self {
             duties,
@@ -158,56 +180,58 @@ impl Daemon {
             scan: TopicScan::new(&policy.log_dirs),
             poll,
             exchange,
+            endpoint,
+            configuration: ConfigurationStatus { hash: source.hash, ..Default::default() },
+            source,
+            overrides,
+            store,
+            expiry: Default::default(),
         })
     }
 
-    fn ask_for_reload(&mut self, call: Option<Call>) {
-        if let Some(call) = self.reloader.ask(call, self.duties.engine.policy()) {
-            self.server.answer(
-                call,
-                &Err::<(), _>(anyhow!("too many reloads are waiting for the file to be read")),
-            );
-        }
+    fn snapshot(&self) -> Result<Snapshot> {
+        let (overrides, configuration) = (self.overrides.status(), self.configuration.clone());
+        let mut snapshot = Snapshot { overrides, configuration, ..self.duties.snapshot()? };
+        snapshot.health.faults.extend(self.expiry.1.clone());
+        Ok(snapshot)
     }
 
-    fn reload(&mut self, setup: Result<Setup>) -> Result<Reloaded> {
-        let admit = |mut setup: Setup| {
-            let (old, new) = (&self.duties.engine.policy().interface, &setup.policy.interface);
-            ensure!(
-                old == new,
-                "`interface` has changed from {old} to {new}, which takes a restart"
-            );
-            self.duties.datapath.admit(&setup.policy)?;
-            let exchange = Exchange::start(setup.cluster.as_ref(), &setup.policy)?;
-            let poll = ClusterPoll::start(setup.cluster.take())?;
-            self.server.share_with(setup.socket_group)?;
-            Ok((setup, poll, exchange))
-        };
-        let (Setup { policy, warnings, broker_user, mut topics, .. }, poll, exchange) =
-            setup.and_then(admit).context("the old policy stays in force")?;
-        (self.poll, self.exchange, self.scan) = (poll, exchange, TopicScan::new(&policy.log_dirs));
-        self.duties.broker_user = broker_user;
-        let enacted = self.duties.reload(policy.clone());
-        topics.extend(policy.cluster.is_none().then_some(Observation::Members(Vec::new())));
-        self.duties.observe(Ok(topics));
-        warnings.iter().for_each(|warning| warn!("{warning}"));
-        let (summary, classes) = summary(&policy);
-        info!("reloaded: {summary}");
-        enacted
-            .context("the new policy is in force only in part, and the rest will be tried again")?;
-        Ok(Reloaded { classes, warnings })
+    fn scrape(&mut self, scrape: Scrape) {
+        let fresh = self.endpoint.fresh().map(Ok);
+        let _ = scrape
+            .send(fresh.unwrap_or_else(|| self.snapshot().map(|new| self.endpoint.publish(new))));
     }
 
     fn answer(&mut self, call: Call) -> Option<End> {
-        let (Duties { engine, agents, .. }, now) = (&self.duties, Instant::now());
+        let (Duties { engine, agents, .. }, now) = (&mut self.duties, Instant::now());
         let server = &mut self.server;
         match call.request.clone() {
-            Request::Detach | Request::Reload if !call.may_change => {
+            request if request.changes_anything() && !call.may_change => {
                 server.answer(call, &Err::<(), _>(anyhow!("only root may change anything")));
             }
             Request::Detach => return Some(End::Stop(Some(call.into()))),
             Request::Reload => self.ask_for_reload(Some(call)),
-            Request::Status => server.answer(call, &self.duties.snapshot()),
+            Request::Set(overrides) => {
+                let outcome = self.set(overrides);
+                self.server.answer(call, &outcome);
+            }
+            Request::Clear(path) => {
+                let outcome = self.clear(path);
+                self.server.answer(call, &outcome);
+            }
+            Request::ClearAll => {
+                let outcome = self.end_overrides("cleared", |_| true);
+                self.server.answer(call, &outcome);
+            }
+            Request::Status => {
+                let snapshot = self.snapshot();
+                self.server.answer(call, &snapshot);
+            }
+            Request::Head => server.answer(call, &Ok(&self.source.head)),
+            Request::Watch(id, grouping) => server.answer(call, &engine.watch(now, id, grouping)),
+            Request::Contents(path) => {
+                server.answer(call, &Ok(engine.contents(now, &path).unwrap_or_default()))
+            }
             Request::ClusterStatus => {
                 let how = "the daemons exchange nothing: give a class `scope: cluster`, or set `kafka.usage_topic`";
                 server.answer(call, &engine.cluster_status(now).context(how));

@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 
 use super::control::Call;
 use super::topic_scan;
-use crate::config::{self, Config};
+use crate::config::{self, Config, Source};
 use crate::kafka::Cluster;
 use crate::model::{Observation, Policy, UserId};
 
@@ -18,6 +18,7 @@ const MAX_WAITING: usize = 16;
 pub struct Setup {
     pub policy: Arc<Policy>,
     pub warnings: Vec<String>,
+    pub source: Source,
     pub socket_group: Option<u32>,
     pub broker_user: Option<UserId>,
     pub cluster: Option<Cluster>,
@@ -26,12 +27,17 @@ pub struct Setup {
 
 impl Setup {
     pub fn load(file: &Path, scanned: &[PathBuf]) -> Result<Self> {
-        let Config { policy, warnings } = config::load(file)?;
-        Self::around(policy.into(), warnings, scanned)
+        let Config { policy, warnings, source } = config::load(file)?;
+        Self::around(policy.into(), warnings, source, scanned)
     }
 
     /// Scans the log directories that are not among those `scanned` already.
-    pub fn around(policy: Arc<Policy>, warnings: Vec<String>, scanned: &[PathBuf]) -> Result<Self> {
+    pub fn around(
+        policy: Arc<Policy>,
+        warnings: Vec<String>,
+        source: Source,
+        scanned: &[PathBuf],
+    ) -> Result<Self> {
         let dirs = policy.log_dirs.iter().filter(|dir| !scanned.contains(dir));
         Ok(Self {
             topics: dirs.map(topic_scan::scan).collect::<Result<Vec<_>>>()?.concat(),
@@ -40,6 +46,7 @@ impl Setup {
             broker_user: policy.broker_user.as_deref().map(user_id).transpose()?,
             policy,
             warnings,
+            source,
         })
     }
 }

@@ -1,6 +1,6 @@
 //! The name under which `each` files a connection.
 
-use crate::model::{Each, EachKey, Facts, Name};
+use crate::model::{Each, EachKey, Facts, Grouping, Name, Tenant};
 
 /// Client ids that tell nothing of who is using them, without their counters.
 const LIBRARY_DEFAULTS: [&str; 10] = [
@@ -36,16 +36,44 @@ pub fn copy_name(each: &Each, facts: &Facts) -> Option<Name> {
 }
 
 fn application(facts: &Facts) -> Option<String> {
-    let by_client_id = || facts.client_id.as_ref().and_then(|id| chosen_part(id.raw()));
-    let name = facts.user.as_ref().map(Name::raw).or_else(by_client_id);
-    name.map(str::to_owned).or_else(|| facts.source.map(|source| source.to_string()))
+    Some(match tenant(Grouping::Application, facts)? {
+        Tenant::Source(address, _) => address.to_string(),
+        Tenant::User(name) | Tenant::ClientId(name) | Tenant::Group(name) | Tenant::Topic(name) => {
+            name.raw().into()
+        }
+    })
+}
+
+pub fn tenant(grouping: Grouping, facts: &Facts) -> Option<Tenant> {
+    let id = facts.client_id.as_ref().map(Name::raw);
+    match (grouping, facts.user.clone()) {
+        (Grouping::Group, _) => facts.group.clone().map(Tenant::Group),
+        (Grouping::Topic, _) => facts.topic.clone().map(Tenant::Topic),
+        (Grouping::User, user) | (Grouping::Application, user @ Some(_)) => user.map(Tenant::User),
+        (Grouping::ClientId | Grouping::Application, _) => match id.and_then(chosen_part) {
+            Some(chosen) => Some(Tenant::ClientId(chosen.into())),
+            None => Some(Tenant::Source(
+                facts.source?,
+                id.map(|id| before_counter(id).unwrap_or(id).into()),
+            )),
+        },
+    }
+}
+
+/// A glob for what [`before_counter`] takes off.
+pub const COUNTER: &str = "[-_.#:][0-9]*";
+
+/// None if it has no trailing counter.
+fn before_counter(client_id: &str) -> Option<&str> {
+    let before_digits = client_id.trim_end_matches(|c: char| c.is_ascii_digit());
+    before_digits
+        .strip_suffix(['-', '_', '.', '#', ':'])
+        .filter(|_| before_digits.len() < client_id.len())
 }
 
 /// A client id without its trailing counter, unless a library made it up.
 fn chosen_part(client_id: &str) -> Option<&str> {
-    let before_digits = client_id.trim_end_matches(|c: char| c.is_ascii_digit());
-    let counted = before_digits.strip_suffix(['-', '_', '.', '#', ':']);
-    let counted = counted.filter(|_| before_digits.len() < client_id.len());
+    let counted = before_counter(client_id);
     let stem = counted.unwrap_or(client_id);
     let is_default = LIBRARY_DEFAULTS.contains(&stem)
         // Java's `consumer-<group>-<n>`.

@@ -105,6 +105,11 @@ impl Connection {
         application::copy_name(each, &self.classify(policy, topics, self.lead.as_deref()).0)
     }
 
+    pub fn is_identified(&self) -> bool {
+        let Identity { client_id, user, .. } = &self.state.identity;
+        self.has_agent || client_id.is_some() || user.is_some() || !self.uses.is_empty()
+    }
+
     pub fn client_key(&self) -> Option<ClientKey> {
         let client_id = self.state.identity.client_id.clone().filter(|_| !self.state.closed)?;
         Some((self.state.endpoints.peer.ip(), client_id))
@@ -141,13 +146,8 @@ impl Connection {
             .collect()
     }
 
-    /// The facts for one of its uses, or for none, and the class that they lead to.
-    pub fn classify(
-        &self,
-        policy: &Policy,
-        topics: &Topics,
-        key: Option<&(Direction, Subject)>,
-    ) -> (Facts, ClassId) {
+    /// The facts for one of its uses, or for none. They leave its group open.
+    fn facts(&self, policy: &Policy, topics: &Topics, key: Option<&(Direction, Subject)>) -> Facts {
         let ConnectionState { endpoints, identity, .. } = &self.state;
         let mut facts = Facts {
             source: Some(endpoints.peer.ip()),
@@ -164,12 +164,32 @@ impl Connection {
         let is_usage = |usage| key.is_none() || facts.topic.as_ref().map(Name::raw) == Some(usage);
         let keeps_to_usage = policy.usage_topic().is_some_and(is_usage);
         facts.is_peer = peers::is_peer(policy, &self.state, self.is_at_broker, keeps_to_usage);
+        facts
+    }
+
+    fn groups(&self, facts: &Facts) -> &[Name] {
+        if facts.direction == Some(Direction::Produce) { &[] } else { &self.belonging.groups }
+    }
+
+    /// Those of its busiest use, with its group if that is certain. It tries no rule.
+    pub fn leading_facts(&self, now: Instant, policy: &Policy, topics: &Topics) -> Facts {
+        let facts = self.facts(policy, topics, self.leading_use(now));
+        Facts {
+            group: if let [only] = self.groups(&facts) { Some(only.clone()) } else { None },
+            ..facts
+        }
+    }
+
+    /// The facts for a use with its group, and the class that they lead to.
+    pub fn classify(
+        &self,
+        policy: &Policy,
+        topics: &Topics,
+        key: Option<&(Direction, Subject)>,
+    ) -> (Facts, ClassId) {
+        let mut facts = self.facts(policy, topics, key);
         // Groups that cannot be told apart count only if they all lead to one class.
-        let groups = if facts.direction == Some(Direction::Produce) {
-            &[][..]
-        } else {
-            &self.belonging.groups
-        };
+        let groups = self.groups(&facts);
         let mut class_in = |group: Option<&Name>| {
             facts.group = group.cloned();
             rules::classify(policy, &facts)

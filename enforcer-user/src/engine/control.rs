@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use super::census::Census;
 use super::keys::Renumbering;
+use super::ledger::Ledger;
 use super::outlook::Outlook;
 use super::pressure::Pressures;
 use super::shape;
@@ -17,8 +18,7 @@ pub struct Control {
     pub outlook: Outlook,
     /// With all changes that have been asked of the kernel.
     pub shape: Shape,
-    /// By [`ClassId`]: where a copy's counters stood when it got its name.
-    pub starts: Vec<Reading>,
+    pub ledger: Ledger,
     planned: usize,
     tuner: Tuner,
     pressures: Pressures,
@@ -27,12 +27,12 @@ pub struct Control {
 impl Control {
     /// For a tree that has no named copies yet.
     pub fn new(tree: &Tree, direction: Direction) -> Self {
-        let (usage, starts, tuner, pressures) = Default::default();
+        let (usage, ledger, tuner, pressures) = Default::default();
         Self {
             usage,
             outlook: Outlook::new(direction),
             shape: shape::shape(tree, direction),
-            starts,
+            ledger,
             planned: tree.size(),
             tuner,
             pressures,
@@ -42,11 +42,11 @@ impl Control {
     /// Carries on from `old`, so that a reload forgives no debt and opens no window.
     pub fn succeed(&mut self, old: Self, ids: &Renumbering) {
         (self.usage, self.outlook) = (old.usage, old.outlook);
-        (self.starts, self.tuner) = (old.starts, old.tuner);
+        (self.ledger, self.tuner) = (old.ledger, old.tuner);
         self.usage.renumber(ids);
         self.outlook.renumber(ids);
         self.tuner.renumber(ids);
-        ids.apply(&mut self.starts, Reading::default());
+        self.ledger.renumber(ids);
     }
 
     /// How many of the tree's classes it knows.
@@ -85,8 +85,7 @@ impl Control {
     /// A copy's new name inherits nothing from the old.
     pub fn start_afresh(&mut self, id: ClassId) {
         self.outlook.forget(id);
-        self.starts.resize(self.size(), Reading::default());
-        self.starts[id.index()] = self.usage.latest(id);
+        self.ledger.start_afresh(id);
     }
 
     pub fn measure(
@@ -98,6 +97,7 @@ impl Control {
     ) -> Vec<Change> {
         self.usage.record(now, tree, readings);
         self.outlook.update(now, tree, &self.usage, census);
+        self.ledger.update(tree, &self.usage, &self.outlook);
         let (usage, outlook, shapes) = (&self.usage, &self.outlook, &mut self.shape.classes);
         let mut changes = self.pressures.update(tree, usage, outlook, census, shapes);
         changes.extend(self.tuner.retune(tree, usage, outlook, shapes));

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use enforcer_ebpf::maps::MAX_COPIES;
 
-use super::tree::Tree;
+use super::tree::{Tree, copy_terms};
 use crate::model::{ClassId, ConnectionId, Direction, Name, Policy, Rate};
 
 /// A connection that sends anything is heard of every second, and the leisure after that.
@@ -51,11 +51,13 @@ pub struct Copies {
     pub homeless: Vec<ConnectionId>,
     /// Copies that have a new name or none, until the caller has seen to their counters.
     pub renamed: Vec<ClassId>,
+    /// Likewise those whose new name has other terms than the old.
+    pub reshaped: Vec<ClassId>,
 }
 
 impl Copies {
     pub fn new(policy: &Policy) -> Self {
-        let (leisure, rested_at, pools, named, homeless, renamed) = Default::default();
+        let (leisure, rested_at, pools, named, homeless, renamed, reshaped) = Default::default();
         let classes = policy.classes.iter().filter(|class| class.each.is_some()).count();
         let set_aside = (MAX_COPIES - COMMON_COPIES) / classes.max(1);
         Self {
@@ -68,6 +70,7 @@ impl Copies {
             common: 0,
             homeless,
             renamed,
+            reshaped,
         }
     }
 
@@ -145,7 +148,8 @@ impl Copies {
                 self.release(class, oldest);
             }
         }
-        let pool = self.pools.entry(class).or_default();
+        let (pool, terms) =
+            (self.pools.entry(class).or_default(), copy_terms(policy, class, Some(&name)));
         let leaf = pool.free.pop().or_else(|| {
             if !may_grow || self.rested_at > Some(now + GROWTH_BURST) {
                 return None;
@@ -153,8 +157,12 @@ impl Copies {
             let pause = GROWTH_PAUSE.0 + GROWTH_PAUSE.1 * self.tree.size() as u32;
             self.rested_at = self.rested_at.map(|at| at.max(now) + pause);
             self.common += usize::from(count >= self.set_aside);
-            Some(self.tree.add_copy(policy, class))
+            Some(self.tree.add_copy(class, terms))
         })?;
+        if self.tree[leaf].terms != terms {
+            self.tree.set_terms(leaf, terms);
+            self.reshaped.push(leaf);
+        }
         pool.by_name.insert(name.clone(), leaf);
         self.named.insert(leaf, Copy { name, last_used: now, connections: HashSet::new() });
         self.renamed.push(leaf);

@@ -9,7 +9,7 @@ use super::connection::Connection;
 use super::connections::Connections;
 use super::copies::Copies;
 use super::groups::GroupSource;
-use super::outlook::Outlook;
+use super::outlook::{Cause, Outlook};
 use super::status::path;
 use super::topics::Topics;
 use super::{application, rules};
@@ -122,11 +122,16 @@ pub fn of_facts(policy: &Policy, facts: &Facts) -> (ClassId, Option<Name>, Expla
         let reason = format!("is its even share for each {}", keys.join(" and "));
         steps.push(Decision { class: format!("{}/{name}", policy[class].path), reason });
     }
+    let limit = PerDirection::from_fn(|direction| limit(policy, facts, direction));
     let given = values(facts).into_iter().filter(|(_, value)| value.is_some());
     let facts =
         given.map(|(key, value)| Fact { key: key.into(), value, source: "given".into() }).collect();
     let path = steps.last().map(|step| step.class.clone()).unwrap_or_default();
-    (class, name, Explanation { class: path, facts, steps, mix: Vec::new(), held_back: None })
+    (
+        class,
+        name,
+        Explanation { class: path, facts, steps, mix: Vec::new(), limit, held_back: None },
+    )
 }
 
 /// Explains a connection by the busiest of the partitions that put it in its class.
@@ -211,19 +216,27 @@ fn topic_source(topics: &Topics, topic: &TopicRef) -> String {
 }
 
 pub fn hold(policy: &Policy, copies: &Copies, outlook: &Outlook, leaf: ClassId) -> Hold {
-    if outlook.hungry.get(leaf.index()) != Some(&true) {
-        return Hold::Nothing;
+    let (offer, class) =
+        (|id: ClassId| outlook.shares[id.index()].offer, |id| path(policy, copies, id));
+    match outlook.cause(&copies.tree, leaf) {
+        None => Hold::Nothing,
+        Some(Cause::Limit(id)) if id == leaf => Hold::OwnLimit { limit: offer(id) },
+        Some(Cause::Limit(id)) => Hold::ParentLimit { class: class(id), limit: offer(id) },
+        Some(Cause::SoftLimit(id)) => Hold::SoftLimit { class: class(id), limit: offer(id) },
+        Some(Cause::Replication) => Hold::Replication { share: offer(leaf) },
+        Some(Cause::LinkFull) => Hold::LinkFull { share: offer(leaf) },
     }
-    let (tree, share) = (&copies.tree, |id: ClassId| outlook.shares[id.index()]);
-    let at_soft_limit = |id: ClassId| {
-        let limit =
-            tree[id].terms.soft_limit[outlook.direction].filter(|soft| *soft == share(id).offer)?;
-        Some(Hold::SoftLimit { class: path(policy, copies, id), limit })
-    };
-    tree.lineage(leaf).find_map(at_soft_limit).unwrap_or_else(|| match share(leaf).bound {
-        Some(id) if id == leaf => Hold::OwnLimit { limit: share(id).offer },
-        Some(id) => Hold::ParentLimit { class: path(policy, copies, id), limit: share(id).offer },
-        None if outlook.gives_way(leaf) => Hold::Replication { share: share(leaf).offer },
-        None => Hold::LinkFull { share: share(leaf).offer },
-    })
+}
+
+fn limit(policy: &Policy, facts: &Facts, direction: Direction) -> Option<AppliedLimit> {
+    let facts = Facts { direction: facts.direction.or(Some(direction)), ..facts.clone() };
+    let class = rules::classify(policy, &facts);
+    let of_copy = policy[class].each.as_ref().map(|each| {
+        let label = Each::label(application::copy_name(each, &facts).as_ref());
+        (format!("{}/{label}", policy[class].path), each.terms(&label))
+    });
+    let above = policy.lineage(class).map(|id| (policy[id].path.clone(), policy[id].terms));
+    let applied =
+        |(class, terms): (_, Terms)| Some(AppliedLimit { class, rate: terms.limit[direction]? });
+    of_copy.into_iter().chain(above).filter_map(applied).min_by_key(|limit| limit.rate)
 }

@@ -7,6 +7,7 @@ mod census;
 pub mod cluster;
 mod connection;
 mod connections;
+mod contents;
 mod control;
 mod copies;
 mod debts;
@@ -16,16 +17,20 @@ mod explain;
 mod gauge;
 mod groups;
 mod keys;
+mod ledger;
 mod mix;
 mod outlook;
 mod peers;
 mod precedents;
 mod pressure;
+mod quotas;
 mod resplit;
+mod roster;
 mod rules;
 mod shape;
 pub mod shares;
 mod status;
+mod suggestion;
 mod throughput;
 mod topics;
 pub mod tree;
@@ -33,6 +38,7 @@ mod trims;
 mod tuner;
 mod upstream;
 mod usage;
+mod watch;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -46,7 +52,10 @@ use control::Control;
 use deference::Deference;
 pub use diagnosis::diagnose;
 use keys::Renumbering;
+pub use quotas::import;
+pub use roster::Roster;
 pub use status::forecast;
+pub use suggestion::Survey;
 
 use crate::model::*;
 
@@ -167,6 +176,15 @@ impl Engine {
             Direction::BOTH.iter().for_each(|&one| self.controls[one].start_afresh(id));
             first.push(Change::Rename(id, keys::key(&self.policy, copies, id)));
         }
+        if !copies.reshaped.is_empty() {
+            let mut changed = vec![false; copies.tree.size()];
+            copies.reshaped.drain(..).for_each(|id| changed[id.index()] = true);
+            first.extend(
+                Direction::BOTH
+                    .iter()
+                    .flat_map(|&one| self.controls[one].reshape(&copies.tree, &changed)),
+            );
+        }
         first.extend(changes);
         first
     }
@@ -235,6 +253,25 @@ impl Engine {
         )
     }
 
+    /// None if no class or copy has this path now.
+    pub fn contents(&self, now: Instant, path: &str) -> Option<Contents> {
+        Some(contents::of(now, &self.connections, self.find(path)?))
+    }
+
+    pub fn find(&self, path: &str) -> Option<ClassId> {
+        let copies = &self.connections.copies;
+        copies.tree.ids().find(|&id| status::path(&self.policy, copies, id) == path)
+    }
+
+    /// Starts a watch, or gives what it has seen since the last call.
+    pub fn watch(&mut self, now: Instant, id: WatchId, grouping: Grouping) -> Result<Watched> {
+        let is_held = |one: &Direction| self.controls[*one].outlook.hungry.contains(&true);
+        Ok(Watched {
+            seconds: self.connections.watches.collect(now, id, grouping)?,
+            is_held_back: self.policy.mode == Mode::Enforce && Direction::BOTH.iter().any(is_held),
+        })
+    }
+
     pub fn explain_connection(&self, now: Instant, peer: SocketAddr) -> Option<Explanation> {
         let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
         let connection = self.connections.open().find(|one| one.state.endpoints.peer == peer)?;
@@ -277,6 +314,9 @@ impl Engine {
             produce_borrowing: produce
                 .borrowing
                 .filter(|_| produce.gives_way(policy.default_class())),
+            unidentified: self.connections.unidentified,
+            overrides: Vec::new(),
+            configuration: ConfigurationStatus::default(),
             health,
         }
     }

@@ -40,6 +40,16 @@ const FLOOD: (f64, f64) = (0.9, 0.05);
 
 const UNKNOWN: Share = Share { rate: Rate::ZERO, offer: Rate::UNLIMITED, bound: None };
 
+/// What keeps a leaf from more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// Of this class, which is the leaf or above it.
+    Limit(ClassId),
+    SoftLimit(ClassId),
+    Replication,
+    LinkFull,
+}
+
 pub struct Outlook {
     pub direction: Direction,
     /// All by [`ClassId`].
@@ -191,6 +201,21 @@ impl Outlook {
     /// Whether it is replication, and not this link, that bounds a leaf's share.
     pub fn gives_way(&self, id: ClassId) -> bool {
         self.is_giving_way && !id.is_system()
+    }
+
+    pub fn cause(&self, tree: &Tree, leaf: ClassId) -> Option<Cause> {
+        if self.hungry.get(leaf.index()) != Some(&true) {
+            // Clients that are told to wait have no queue.
+            let is_repaying =
+                |id: &ClassId| self.debts.of(*id).is_some_and(|debt| debt.over_limit.is_some());
+            return tree.lineage(leaf).find(is_repaying).map(Cause::Limit);
+        }
+        let is_at_soft_limit = |id: &ClassId| {
+            tree[*id].terms.soft_limit[self.direction] == Some(self.shares[id.index()].offer)
+        };
+        let soft = tree.lineage(leaf).find(is_at_soft_limit).map(Cause::SoftLimit);
+        let link = if self.gives_way(leaf) { Cause::Replication } else { Cause::LinkFull };
+        Some(soft.or(self.shares[leaf.index()].bound.map(Cause::Limit)).unwrap_or(link))
     }
 
     /// Whether a leaf wants more, and has no precedence that gets it that.

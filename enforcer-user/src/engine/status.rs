@@ -1,6 +1,6 @@
 //! The answers of `status` and `check`.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::census::Census;
 use super::cluster;
@@ -11,16 +11,17 @@ use super::shares;
 use super::tree::Tree;
 use crate::model::*;
 
-/// The copy for connections that have none of their own.
-const OTHERS: &str = "(others)";
+/// Below this, a client at its defaults that is flat out times out: Java's producer cannot drain
+/// its buffer, and a consumer cannot get one full batch.
+const CLIENT_FLOOR: PerDirection<Rate> =
+    PerDirection { produce: Rate(280_000), fetch: Rate(35_000) };
+/// Half of the shortest deadline that a common client has for a request.
+const CLIENT_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Such as `payments/orders`, or for a copy `default/NAME`.
 pub fn path(policy: &Policy, copies: &Copies, id: ClassId) -> String {
     match copies.tree[id].parent.filter(|_| copies.tree[id].is_copy) {
-        Some(class) => {
-            let name = copies.name(id).map_or(OTHERS.into(), Name::to_string);
-            format!("{}/{name}", policy[class].path)
-        }
+        Some(class) => format!("{}/{}", policy[class].path, Each::label(copies.name(id))),
         None => policy[id].path.clone(),
     }
 }
@@ -41,23 +42,47 @@ pub fn classes(
     let tree = &copies.tree;
     let blank = |id: ClassId| ClassStatus {
         path: path(policy, copies, id),
+        parent: tree[id].parent.map(|parent| policy[parent].path.clone()),
+        is_copy: tree[id].is_copy,
         weight: tree[id].terms.weight,
         scope: policy.classes.get(id.index()).map(|class| class.scope).unwrap_or_default(),
         connections: 0,
-        directions: PerDirection::from_fn(|direction| Traffic {
-            reservation: tree[id].terms.reservation[direction],
-            limit: tree[id].terms.limit[direction],
-            ..Traffic::default()
+        directions: PerDirection::from_fn(|direction| {
+            let Terms { reservation, limit, .. } = tree[id].terms;
+            let mut traffic = Traffic {
+                reservation: reservation[direction],
+                limit: limit[direction],
+                ..Traffic::default()
+            };
+            controls[direction].ledger.tell(id, &mut traffic);
+            traffic
         }),
     };
     let mut all: Vec<_> = tree.ids().map(blank).collect();
-    for (leaf, id) in tree.leaves().flat_map(|leaf| tree.lineage(leaf).map(move |id| (leaf, id))) {
-        let status = &mut all[id.index()];
-        status.connections += census.open(leaf) as usize;
+    for leaf in tree.leaves() {
+        tree.lineage(leaf).for_each(|id| all[id.index()].connections += census.open(leaf) as usize);
         for direction in Direction::BOTH {
-            let Control { usage, starts, .. } = &controls[direction];
-            let start = starts.get(id.index()).copied().unwrap_or_default();
-            usage.add_to(leaf, start, &mut status.directions[direction]);
+            let Control { usage, outlook, .. } = &controls[direction];
+            let (rate, backlog) = (usage.rate(leaf), usage.latest(leaf).backlog);
+            let offer = if leaf.index() < outlook.shares.len() {
+                outlook.offer(leaf)
+            } else {
+                Rate::UNLIMITED
+            };
+            let debts = tree.lineage(leaf).filter_map(|id| outlook.debts.of(id)?.over_limit);
+            let (delay, crowd) = (offer.time_for(backlog), usage.crowd(leaf));
+            let is_near_timeout = all[leaf.index()].directions[direction].held_back.is_some()
+                && (offer.times(1.0 / crowd) < CLIENT_FLOOR[direction]
+                    || delay + debts.max().unwrap_or_default() > CLIENT_PATIENCE);
+            let near_timeout =
+                if is_near_timeout { census.open(leaf).min(crowd.round() as u32) } else { 0 };
+            for id in tree.lineage(leaf) {
+                let traffic = &mut all[id.index()].directions[direction];
+                traffic.rate = traffic.rate + rate;
+                traffic.backlog.0 += backlog.0;
+                traffic.queue_delay_seconds = traffic.queue_delay_seconds.max(delay.as_secs_f64());
+                traffic.near_timeout += near_timeout;
+            }
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Index;
 
-use crate::model::{Capacity, ClassId, Direction, PerDirection, Policy, Rate, Terms};
+use crate::model::{Capacity, ClassId, Direction, Each, Name, PerDirection, Policy, Rate, Terms};
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -21,6 +21,10 @@ pub struct Tree {
     nodes: Vec<Node>,
 }
 
+pub fn copy_terms(policy: &Policy, class: ClassId, name: Option<&Name>) -> Terms {
+    policy[class].each.as_ref().map(|each| each.terms(&Each::label(name))).unwrap_or_default()
+}
+
 impl Tree {
     /// Each class with `each` starts with one copy, for connections that have no other.
     pub fn new(policy: &Policy) -> Self {
@@ -36,15 +40,13 @@ impl Tree {
             nodes: policy.ids().map(node).collect(),
         };
         for id in policy.ids().filter(|&id| policy[id].each.is_some()) {
-            tree.add_copy(policy, id);
+            tree.add_copy(id, copy_terms(policy, id, None));
         }
         tree
     }
 
-    pub fn add_copy(&mut self, policy: &Policy, class: ClassId) -> ClassId {
+    pub fn add_copy(&mut self, class: ClassId, terms: Terms) -> ClassId {
         let id = ClassId(self.nodes.len() as u32);
-        let limit = policy[class].each.as_ref().map(|each| each.limit).unwrap_or_default();
-        let terms = Terms { limit, ..Terms::default() };
         self.nodes.push(Node { parent: Some(class), children: Vec::new(), terms, is_copy: true });
         self.nodes[class.index()].children.push(id);
         id

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::keys::Renumbering;
 use super::tree::Tree;
-use crate::model::{Bytes, ClassId, Rate, Reading, Traffic};
+use crate::model::{Bytes, ClassId, Rate, Reading};
 
 /// The span of the rates that are reported.
 const REPORTED: Duration = Duration::from_secs(1);
@@ -180,17 +180,8 @@ impl Usage {
         self.crowds.get(id.index()).and_then(|crowd| crowd.get()).unwrap_or(1.0).max(1.0)
     }
 
-    /// Adds what a leaf has done since it stood at `start`.
-    pub fn add_to(&self, id: ClassId, start: Reading, traffic: &mut Traffic) {
-        let now = self.latest(id);
-        let since = |count: fn(&Reading) -> u64| count(&now).saturating_sub(count(&start));
-        let all = |reading: Reading| reading.bytes.total().0 + reading.credit.0;
-        traffic.rate = traffic.rate + self.growth(id, REPORTED, all);
-        traffic.bytes.green.0 += since(|reading| reading.bytes.green.0);
-        traffic.bytes.yellow.0 += since(|reading| reading.bytes.yellow.0);
-        traffic.bytes.red.0 += since(|reading| reading.bytes.red.0 + reading.credit.0);
-        traffic.credit.0 += since(|reading| reading.credit.0);
-        traffic.backlog.0 += now.backlog.0;
-        traffic.drops += since(|reading| reading.drops);
+    /// A leaf's rate as it is reported, with what has passed on credit.
+    pub fn rate(&self, id: ClassId) -> Rate {
+        self.growth(id, REPORTED, |reading| reading.bytes.total().0 + reading.credit.0)
     }
 }

@@ -65,6 +65,9 @@ pub struct Explanation {
     pub steps: Vec<Decision>,
     /// For a connection whose topics belong to several classes: each one's part of its recent bytes.
     pub mix: Vec<(String, f64)>,
+    /// The lowest on its class or above it. If no direction is given, each is that of such traffic.
+    #[serde(default)]
+    pub limit: PerDirection<Option<AppliedLimit>>,
     /// None without a daemon.
     pub held_back: Option<PerDirection<Hold>>,
 }
@@ -93,4 +96,18 @@ pub enum Hold {
     SoftLimit { class: String, limit: Rate },
     LinkFull { share: Rate },
     Replication { share: Rate },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AppliedLimit {
+    pub class: String,
+    pub rate: Rate,
+}
+
+/// What is in a class and below it, for `top`. Each list has only the busiest, and those first.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Contents {
+    pub connections: Vec<ConnectionStatus>,
+    /// With this class's part of their traffic.
+    pub topics: Vec<(String, PerDirection<Rate>)>,
 }

@@ -1,7 +1,8 @@
 //! A configuration that has passed its checks.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::net::SocketAddr;
 use std::ops::Index;
 use std::path::PathBuf;
 
@@ -11,7 +12,9 @@ use enforcer_ebpf::maps::{
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, Capacity, Condition, Direction, Endpoints, NameKey, PerDirection, Rate, Rule};
+use super::{
+    Bytes, Capacity, Condition, Direction, Endpoints, Name, NameKey, PerDirection, Rate, Rule,
+};
 
 /// A class's position in [`Policy::classes`], and in the kernel's maps. The copies that `each`
 /// makes come after the policy's own classes.
@@ -100,9 +103,27 @@ pub struct Each {
     pub by: Vec<EachKey>,
     /// For each copy.
     pub limit: PerDirection<Option<Rate>>,
+    /// For the copies that `set` has given other terms, by their names as they print.
+    pub overridden: BTreeMap<String, Terms>,
 }
 
 impl Each {
+    pub fn new(by: Vec<EachKey>, limit: PerDirection<Option<Rate>>) -> Self {
+        Self { by, limit, overridden: BTreeMap::new() }
+    }
+
+    /// What a copy goes by in its path. Connections that have no copy of their own share one.
+    pub fn label(name: Option<&Name>) -> String {
+        name.map_or("(others)".into(), Name::to_string)
+    }
+
+    pub fn terms(&self, label: &str) -> Terms {
+        self.overridden
+            .get(label)
+            .copied()
+            .unwrap_or(Terms { limit: self.limit, ..Terms::default() })
+    }
+
     /// Whether a connection's copy depends on where most of its records go.
     pub fn follows_records(&self) -> bool {
         self.by.iter().any(|key| matches!(key, EachKey::Name(NameKey::Topic) | EachKey::Partition))
@@ -194,6 +215,8 @@ pub struct Policy {
     pub broker_user: Option<String>,
     pub capacity: PerDirection<Capacity>,
     pub dscp: bool,
+    /// Where they are served.
+    pub metrics: Option<SocketAddr>,
     pub listeners: Vec<Listener>,
     pub log_dirs: Vec<PathBuf>,
     pub cluster: Option<ClusterAccess>,

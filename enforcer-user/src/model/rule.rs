@@ -63,6 +63,11 @@ impl fmt::Display for NameKey {
     }
 }
 
+pub fn is_topic_name(name: &str) -> bool {
+    (1..=249).contains(&name.len())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+}
+
 #[derive(Clone, Debug)]
 pub struct Globs {
     patterns: Vec<String>,
@@ -71,6 +76,23 @@ pub struct Globs {
 }
 
 impl Globs {
+    /// The kernel keeps no more of a name.
+    pub const MAX_BYTES: usize = enforcer_ebpf::maps::NAME_BYTES;
+
+    /// The pattern, as the file takes it, for just `name` and then what fits `rest`. None if that
+    /// is too long, or would not stay on one line.
+    pub fn literal(key: NameKey, name: &str, rest: &str) -> Option<String> {
+        // The file takes one of these off.
+        let prefix = if key == NameKey::User && name.starts_with("User:") { "User:" } else { "" };
+        let escaped = name
+            .chars()
+            .flat_map(|c| "*?[]{}\\".contains(c).then_some('\\').into_iter().chain([c]));
+        Some(format!("{prefix}{}{rest}", String::from_iter(escaped))).filter(|glob| {
+            glob.len() <= Self::MAX_BYTES
+                && !glob.contains(['\n', '\u{85}', '\u{2028}', '\u{2029}'])
+        })
+    }
+
     pub fn new(patterns: Vec<String>) -> Result<Self, globset::Error> {
         let is_plain = |pattern: &String| {
             !pattern

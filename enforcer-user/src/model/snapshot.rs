@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, Mode, PerDirection, ProcessId, Rate, Scope};
+use super::{Bytes, Mode, OverrideStatus, PerDirection, ProcessId, Rate, Scope};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Colours {
@@ -62,7 +62,7 @@ pub struct ShareForecast {
 }
 
 /// The answer of `status`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
     pub interface: String,
     #[serde(default)]
@@ -80,8 +80,25 @@ pub struct Snapshot {
     /// The most that may be borrowed to produce, while that gives way to replication.
     #[serde(default)]
     pub produce_borrowing: Option<Rate>,
+    /// The payload of clients that have shown no client id, user or topic.
+    #[serde(default)]
+    pub unidentified: PerDirection<Bytes>,
+    #[serde(default)]
+    pub overrides: Vec<OverrideStatus>,
+    #[serde(default)]
+    pub configuration: ConfigurationStatus,
     #[serde(flatten)]
     pub health: Health,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ConfigurationStatus {
+    /// Of what the file in force says, whatever its comments and layout. It has 48 bits, so that a
+    /// metric holds it exactly.
+    pub hash: u64,
+    pub reloads: u64,
+    pub failed_reloads: u64,
+    pub last_reload_failed: bool,
 }
 
 /// A client listener that only an agent can see into.
@@ -131,9 +148,13 @@ pub struct Reloaded {
     pub warnings: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ClassStatus {
     pub path: String,
+    #[serde(default)]
+    pub parent: Option<String>,
+    #[serde(default)]
+    pub is_copy: bool,
     pub weight: u32,
     /// If it is the cluster, the reservations and limits here are this broker's parts.
     #[serde(default)]
@@ -143,7 +164,8 @@ pub struct ClassStatus {
     pub directions: PerDirection<Traffic>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Traffic {
     /// Over the last second.
     pub rate: Rate,
@@ -154,4 +176,31 @@ pub struct Traffic {
     pub credit: Bytes,
     pub backlog: Bytes,
     pub drops: u64,
+    /// For a parent, the longest below it.
+    pub queue_delay_seconds: f64,
+    pub held_back: Option<Reason>,
+    /// For the reasons that there have been.
+    pub held_back_seconds: BTreeMap<Reason, f64>,
+    /// While it wanted more.
+    pub below_reservation_seconds: f64,
+    /// Busy connections that are so slow that a client at its defaults may time out.
+    pub near_timeout: u32,
+}
+
+/// Why a class, or something in it, gets less than it wants. Of several, the first is shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    OwnLimit,
+    ParentLimit,
+    SoftLimit,
+    LinkFull,
+    Replication,
+    ChildLimit,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
 }

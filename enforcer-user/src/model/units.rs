@@ -125,6 +125,12 @@ impl<T> PerDirection<T> {
     }
 }
 
+impl PerDirection<Rate> {
+    pub fn total(self) -> Rate {
+        self.produce + self.fetch
+    }
+}
+
 impl<T> Index<Direction> for PerDirection<T> {
     type Output = T;
 

@@ -83,7 +83,7 @@ pub fn topics(topics: &[TopicStatus], with_partitions: bool) -> String {
 }
 
 pub fn explanation(explanation: &Explanation) -> String {
-    let Explanation { class, facts, steps, mix, held_back } = explanation;
+    let Explanation { class, facts, steps, mix, limit, held_back } = explanation;
     let fact = |fact: &Fact| vec![fact.key.clone(), cell(fact.value.as_ref()), fact.source.clone()];
     let step = |step: &Decision| vec![step.class.clone(), step.reason.clone()];
     let mut sections = vec![
@@ -97,6 +97,13 @@ pub fn explanation(explanation: &Explanation) -> String {
         sections
             .push(format!("mixed, and follows most of its recent bytes: {}\n", parts.join(", ")));
     }
+    let cap = |direction| match &limit[direction] {
+        Some(AppliedLimit { class, rate }) => {
+            format!("{direction} limit: {rate}, that of `{class}`\n")
+        }
+        None => format!("{direction} limit: none\n"),
+    };
+    sections.push(Direction::BOTH.map(cap).concat());
     if let Some(held_back) = held_back {
         let line = |direction| match &held_back[direction] {
             Hold::Nothing => format!("{direction}: nothing holds its class back\n"),

@@ -1,9 +1,9 @@
 //! The text of `status`.
 
-use super::table::{contract, heading, table};
+use super::table::{contract, heading, held_by, table};
 use crate::model::{ClassStatus, Direction, Mode, Scope, Snapshot};
 
-const HEADINGS: [&str; 12] = [
+const HEADINGS: [&str; 13] = [
     "CLASS",
     ">RATE",
     ">RESERVATION",
@@ -16,12 +16,13 @@ const HEADINGS: [&str; 12] = [
     ">BACKLOG",
     ">DROPS",
     ">CONNS",
+    "HELD BY",
 ];
 
 pub fn status(snapshot: &Snapshot) -> String {
     let section = |direction: Direction| {
         let row = |class: &ClassStatus| {
-            let traffic = class.directions[direction];
+            let traffic = &class.directions[direction];
             vec![
                 class.path.clone(),
                 traffic.rate.to_string(),
@@ -35,12 +36,33 @@ pub fn status(snapshot: &Snapshot) -> String {
                 traffic.backlog.to_string(),
                 traffic.drops.to_string(),
                 class.connections.to_string(),
+                held_by(traffic.held_back).into(),
             ]
         };
         heading(&snapshot.interface, direction, snapshot.link[direction])
             + &table(&HEADINGS, snapshot.classes.iter().map(row))
     };
     let mut sections = Direction::BOTH.map(section).to_vec();
+    let slow = |direction: Direction| {
+        let top = snapshot.classes.iter().filter(|class| class.parent.is_none());
+        let counts = top.map(|class| (class.directions[direction].near_timeout, &class.path));
+        let counts: Vec<_> = counts
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, path)| format!("{count} in `{path}`"))
+            .collect();
+        (!counts.is_empty()).then(|| {
+            format!(
+                "connections that {direction} so slowly that their clients may time out: {}\n",
+                counts.join(", ")
+            )
+        })
+    };
+    sections.extend(Direction::BOTH.into_iter().filter_map(slow));
+    sections
+        .extend((!snapshot.overrides.is_empty()).then(|| super::overrides(&snapshot.overrides)));
+    if snapshot.configuration.last_reload_failed {
+        sections.push("the last reload failed: the log, or `reload`, says why\n".into());
+    }
     sections.extend(snapshot.tls.iter().map(|listener| format!("{listener}\n")));
     if snapshot.classes.iter().any(|class| class.scope == Scope::Cluster) {
         sections.push(

@@ -2,7 +2,7 @@
 
 use comfy_table::{CellAlignment, Table, presets};
 
-use crate::model::{Direction, LinkSummary, Rate};
+use crate::model::{Direction, LinkSummary, Rate, Reason};
 
 /// Columns whose heading starts with `>` are aligned to the right.
 pub fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
@@ -28,4 +28,17 @@ pub fn heading(interface: &str, direction: Direction, link: LinkSummary) -> Stri
 /// A dash for no reservation, or no limit.
 pub fn contract(rate: Option<Rate>) -> String {
     rate.filter(|rate| *rate > Rate::ZERO).map_or_else(|| "-".into(), |rate| rate.to_string())
+}
+
+/// In a word or two.
+pub fn held_by(reason: Option<Reason>) -> &'static str {
+    match reason {
+        None => "",
+        Some(Reason::OwnLimit) => "limit",
+        Some(Reason::ParentLimit) => "parent",
+        Some(Reason::SoftLimit) => "soft",
+        Some(Reason::LinkFull) => "link",
+        Some(Reason::Replication) => "replicas",
+        Some(Reason::ChildLimit) => "child",
+    }
 }

@@ -1,12 +1,16 @@
 //! A bulk tenant floods a real broker, the enforcer comes on, and a reserved tenant recovers.
 
+use std::path::PathBuf;
+
 use anyhow::{Result, ensure};
 use enforcer_lab::MB;
-use enforcer_lab::clock::pass;
+use enforcer_lab::clock::{now, pass};
 use enforcer_lab::contest::{Arena, Guard, QUOTA, Timing, classes};
 use enforcer_lab::enforcer::Enforcer;
 use enforcer_lab::java::Job;
 use enforcer_lab::lab::Link;
+use enforcer_lab::pictures::{self, Moment};
+use enforcer_lab::terminal::Terminal;
 use enforcer_user::model::Direction;
 
 /// One character of the bar, in bytes a second.
@@ -42,17 +46,42 @@ fn main() -> Result<()> {
     pass(4.0);
 
     println!("\npay (#) produces 12 MB/s, and has the link to itself.");
+    let start = now();
     watch(3, &mut pay, None)?;
 
     println!("\netl (.) floods the broker from eight producers.");
+    let flooded_at = now();
     let mut etl = round.flood(Direction::Produce)?;
     let (flooded, _) = watch(4, &mut pay, Some(&mut etl))?;
 
     let classes = classes("topic", "", "");
     println!("\nThe enforcer starts, and meets every connection mid-stream. Its classes:{classes}");
+    let enforced_at = now();
     let enforcer = round.enforcer.insert(Enforcer::start(&arena.lab, &classes)?);
     let (protected, total) = watch(8, &mut pay, Some(&mut etl))?;
     println!("\n$ kafka-enforcer status\n{}", enforcer.ask(&["status"])?);
+
+    if let Some(dir) = std::env::args_os().nth(1).map(PathBuf::from) {
+        let moment = |step: u32| {
+            let span = start + f64::from(step) / 2.0..start + f64::from(step + 1) / 2.0;
+            let (pay, etl) = (&pay.samples, &etl.samples);
+            Moment {
+                at: span.end,
+                pay: pay.arrivals(&span),
+                etl: etl.arrivals(&span),
+                p99: pay.latency(&span, 0.99),
+            }
+        };
+        let moments: Vec<_> = (0..((now() - start) * 2.0) as u32 - 1).map(moment).collect();
+        let events = [(flooded_at, "etl starts"), (enforced_at, "the enforcer starts")];
+        pictures::demo(&dir.join("demo.svg"), &moments, &events)?;
+
+        let terminal = Terminal::top(&arena.lab, (80, 20), true)?;
+        pass(8.0);
+        enforcer.ask(&["set", "etl", "--limit", "15 MB/s"])?;
+        pass(12.0);
+        pictures::screen(&dir.join("top.svg"), &terminal.coloured()?, 80)?;
+    }
 
     round.finish(&mut pay, [&mut etl])?;
     let faults = arena.take_faults();

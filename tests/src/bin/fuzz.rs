@@ -178,9 +178,15 @@ fn bulletins(input: &[u8]) {
     }
 }
 
-/// JAAS options, and `partition.metadata`.
+/// JAAS options, `partition.metadata`, and described quotas.
 fn texts(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
     assert!(kafka::jaas_options(&text).len() <= text.matches('=').count());
+    if let Ok(Ok(import)) =
+        kafka::described_quotas(&text).map(|(quotas, _)| engine::import(&quotas))
+    {
+        let classes = config::write_classes(&import.classes).unwrap();
+        assert!(!classes.contains(|c: char| c.is_control() && c != '\n'));
+    }
     assert!(kafka::log_dirs::id_in(&text).is_none_or(|id| text.contains(&id.to_string())));
 }

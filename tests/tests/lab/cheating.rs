@@ -40,14 +40,6 @@ fn assert_gains_nothing(cheat: &str, mut attempt: impl FnMut() -> Result<usize>)
     Ok(())
 }
 
-/// Gives the error code of the login.
-fn log_in(client: &mut RawClient, token: &str) -> Result<i16> {
-    client.ask(1, &SaslHandshakeRequest::default().with_mechanism(text("PLAIN")))?;
-    Ok(client
-        .ask(2, &SaslAuthenticateRequest::default().with_auth_bytes(token.to_owned().into()))?
-        .error_code)
-}
-
 #[test]
 fn a_limited_client_gains_nothing_by_lying() -> Result<()> {
     let lab = Lab::new(Link::default())?;
@@ -87,10 +79,10 @@ fn a_limited_client_gains_nothing_by_lying() -> Result<()> {
 
     // A listener without SASL refuses the login, and keeps the connection.
     let mut client = connect(PORT_V4, "any")?;
-    assert_ne!(log_in(&mut client, "\0pay\0guess")?, 0);
+    assert_ne!(client.log_in("\0pay\0guess")?, 0);
     assert_gains_nothing("a refused login", || write(&mut client, &[("etl", &bulk)]))?;
     let mut client = connect(PORT_SASL, "any")?;
-    assert_eq!(log_in(&mut client, &format!("\0etl\0{PASSWORD}"))?, 0);
+    assert_eq!(client.log_in(&format!("\0etl\0{PASSWORD}"))?, 0);
     let second =
         SaslAuthenticateRequest::default().with_auth_bytes(Bytes::from_static(b"\0pay\0guess"));
     assert_ne!(client.ask(2, &second)?.error_code, 0);
@@ -169,12 +161,12 @@ fn secrets_and_records_stay_in_the_packets_and_names_print_harmless() -> Result<
 
     let mut wrong = RawClient::connect(&lab, PORT_SASL, "wrong")?;
     assert_ne!(
-        log_in(&mut wrong, &format!("\0{PASSWORD}\0etl"))?,
+        wrong.log_in(&format!("\0{PASSWORD}\0etl"))?,
         0,
         "the password was typed as the user"
     );
     let mut framed = RawClient::connect(&lab, PORT_SASL, "framed")?;
-    assert_eq!(log_in(&mut framed, &format!("etl\0etl\0{PASSWORD}"))?, 0);
+    assert_eq!(framed.log_in(&format!("etl\0etl\0{PASSWORD}"))?, 0);
     let mut bare = RawClient::connect(&lab, PORT_SASL, "bare")?;
     bare.ask(0, &SaslHandshakeRequest::default().with_mechanism(text("PLAIN")))?;
     bare.exchange(&wire::frame(format!("\0pay\0{PASSWORD}").as_bytes()))?;

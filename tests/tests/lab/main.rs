@@ -11,7 +11,9 @@ mod fleet;
 mod identity;
 mod kafka;
 mod lifecycle;
+mod migration;
 mod neighbours;
+mod overrides;
 mod parser;
 mod reload;
 mod restart;
@@ -20,6 +22,7 @@ mod shaping;
 mod sharing;
 mod slow;
 mod socket;
+mod watching;
 
 #[track_caller]
 fn assert_near(what: &str, measured: f64, expected: f64, tolerance: f64) {

@@ -52,7 +52,7 @@ fn a_reservation_comes_first_and_the_spare_splits_by_weight_at_every_level() -> 
         measure(None, [0.25, 0.75, 0.0]);
         measure(Some(&from(&lab, 13, direction, 4)?), [0.25, 0.25, 0.5]);
 
-        let status = enforcer.class("solo")?.directions[direction];
+        let status = &enforcer.class("solo")?.directions[direction];
         assert!(
             status.bytes.green > status.bytes.yellow && status.bytes.yellow.0 > 0,
             "{status:?}"
@@ -83,7 +83,7 @@ fn limits_hold_for_a_class_and_its_parent_on_ipv4_and_ipv6() -> Result<()> {
         assert_near("the parent's limit", six_rate + four_rate, 6.0 * MB, 0.1);
 
         let parent = enforcer.class("parent")?;
-        let traffic = parent.directions[direction];
+        let traffic = &parent.directions[direction];
         assert_near("the rate in status", traffic.rate.0 as f64, 6.0 * MB, 0.3);
         assert!(
             traffic.backlog.0 > 0 && traffic.bytes.red.0 > 0 && parent.connections >= 3,

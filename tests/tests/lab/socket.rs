@@ -17,14 +17,14 @@ fn the_group_may_ask_and_only_root_may_change() -> Result<()> {
     let as_user = |groups: &str, command: &str| {
         let mut run = lab.broker.command("setpriv");
         run.args(["--reuid=4001", "--regid=4001", "--groups", groups]).arg(lab.path("binary"));
-        run.arg(command).arg("--state-dir").arg(lab.path("state"));
+        run.args(command.split(' ')).arg("--state-dir").arg(lab.path("state"));
         run
     };
     let config = enforcer::config(&lab, "[]")?;
     let enforcer = Enforcer::with_config(&lab, &(config.clone() + "socket_group: 4002"))?;
     assert!(as_user("4002", "status").output()?.status.success());
     assert!(refusal(&mut as_user("4003", "status")).contains("missing privileges"));
-    for command in ["reload", "detach"] {
+    for command in ["reload", "detach", "set --mode observe", "set --clear"] {
         assert!(refusal(&mut as_user("4002", command)).contains("only root may change"));
     }
     enforcer.reload("[]")?;

@@ -20,6 +20,7 @@ use super::peers::Peers;
 use super::precedents::Precedents;
 use super::throughput::Partitions;
 use super::topics::{Learnt, Topics};
+use super::watch::Watches;
 use crate::model::*;
 
 /// A closed connection keeps its class while its last bytes drain.
@@ -52,6 +53,8 @@ pub struct Connections {
     pub census: Census,
     pub topics: Topics,
     pub partitions: Partitions,
+    pub watches: Watches,
+    pub unidentified: PerDirection<Bytes>,
     uses: usize,
     /// When each closed, the earliest first.
     closed: VecDeque<(Instant, ConnectionId)>,
@@ -84,6 +87,8 @@ impl Connections {
             peers: Peers::default(),
             topics: Topics::default(),
             partitions: Partitions::default(),
+            watches: Watches::default(),
+            unidentified: PerDirection::default(),
             uses: 0,
             closed: VecDeque::new(),
             inherited: None,
@@ -194,9 +199,20 @@ impl Connections {
         }
         self.closed.extend(state.closed.then_some((now, id)));
         let before = connection.client_key();
+        let (since, old) = (connection.last_seen, connection.state.bytes);
         self.census.leave(connection);
         self.to_rematch.extend(connection.update(now, state).then_some(id));
         self.census.enter(connection);
+        if !connection.class.is_system() {
+            let new = connection.state.bytes;
+            let moved = PerDirection::from_fn(|one| Bytes(new[one].0.saturating_sub(old[one].0)));
+            if !connection.is_identified() {
+                Direction::BOTH.iter().for_each(|&one| self.unidentified[one].0 += moved[one].0);
+            }
+            self.watches.count(since..now, moved, || {
+                connection.leading_facts(now, &self.policy, &self.topics)
+            });
+        }
         let after = connection.client_key();
         let early_groups = std::mem::take(&mut connection.early_groups);
         if before != after {
@@ -394,6 +410,7 @@ impl Connections {
         self.shelter_homeless();
         self.partitions.expire(now);
         self.precedents.expire(now);
+        self.watches.expire(now);
         self.groups.expire(now, &mut self.to_identify);
 
         let subjects = self

@@ -170,3 +170,41 @@ fn a_queue_in_the_switch_slows_all_classes_but_only_for_a_moment() {
     assert_eq!(ceilings[0], 69.0);
     assert!(ceilings.iter().filter(|ceiling| **ceiling < 99.0).count() < 20, "{ceilings:?}");
 }
+
+impl Loop {
+    fn traffic(&self, path: &str) -> Traffic {
+        let classes = self.engine.snapshot(self.now, Health::default(), Vec::new()).classes;
+        classes.into_iter().find(|class| class.path == path).unwrap().directions.fetch
+    }
+}
+
+#[test]
+fn each_class_tells_what_holds_it_back_and_for_how_long() {
+    let mut control = Loop::new(
+        "[{ name: p, limit: 20 MB/s, classes: [{ name: a, match: { topic: a }, limit: 30 kB/s }, { name: b, match: { topic: b } }] },
+          { name: r, match: { topic: r }, reservation: 50 MB/s }]",
+    );
+    let reasons =
+        |control: &Loop| ["p", "p/a", "p/b", "r"].map(|path| control.traffic(path).held_back);
+    control.run(&[("p/a", 0.03)]);
+    assert_eq!(reasons(&control), [Some(Reason::ChildLimit), Some(Reason::OwnLimit), None, None]);
+    assert!(control.traffic("p").queue_delay_seconds > 3.0);
+    control.run(&[("p/b", 20.0), ("r", 79.0)]);
+    assert_eq!(
+        reasons(&control),
+        [Some(Reason::OwnLimit), None, Some(Reason::ParentLimit), Some(Reason::LinkFull)]
+    );
+    assert!((0.9..1.01).contains(&control.traffic("r").held_back_seconds[&Reason::LinkFull]));
+    control.run(&[("r", 79.0)]);
+    assert_eq!(control.traffic("r").below_reservation_seconds, 0.0);
+    (0..3).for_each(|_| control.run(&[("r", 30.0)]));
+    assert!((1.9..3.1).contains(&control.traffic("r").below_reservation_seconds));
+
+    // The child that sent most of it is gone.
+    let before = control.traffic("p").bytes;
+    control.engine.reload(
+        control.now,
+        Arc::new(policy("[{ name: p, classes: [{ name: a, match: { topic: a } }] }]")),
+    );
+    assert!(before.total() > Bytes(20_000_000) && control.traffic("p").bytes == before);
+}

@@ -1,6 +1,7 @@
 mod classing;
 mod cluster;
 mod control;
+mod proposals;
 mod sharing;
 mod succession;
 

@@ -1,6 +1,7 @@
 //! Prints the project's figures, and fails if one misses its target.
 
 mod agent;
+mod capping;
 mod cluster;
 mod contests;
 mod cost;
@@ -89,6 +90,8 @@ enum Part {
     Simulation,
     /// Reloads, kills and damage under load.
     Upheaval,
+    /// Two commands against a flood.
+    Capping,
     /// Time for a packet.
     Cost,
     /// The daemon and its commands with 50,000 connections.
@@ -157,6 +160,7 @@ fn main() -> Result<ExitCode> {
             Part::Simulation => cluster::simulation(),
             Part::Cost => cost::run().map(|()| 0)?,
             Part::Upheaval => upheaval::run(link)?,
+            Part::Capping => capping::run(link)?,
             Part::Scale => scale::run()?,
             Part::Soak => scale::soak()?,
             Part::Trees => sharing::trees(&options.seed)?,

@@ -8,6 +8,8 @@ use enforcer_lab::clock::{now, pass, wait_for};
 use enforcer_lab::crowd::Crowd;
 use enforcer_lab::enforcer::{self, Enforcer};
 use enforcer_lab::lab::{Lab, Link};
+use enforcer_lab::prometheus::{self, METRICS};
+use enforcer_lab::terminal::Terminal;
 use rustix::process::Signal;
 
 use crate::verdict;
@@ -33,11 +35,45 @@ fn usage(enforcer: &Enforcer) -> Result<(f64, f64)> {
 fn classes(count: usize) -> String {
     let class =
         |n| format!("\n  - {{ name: c{n}, match: {{ topic: 't{n}-*' }}, reservation: 10 kB/s }}");
-    (0..count).map(class).collect()
+    (0..count).map(class).collect::<String>() + "\n" + METRICS
 }
 
-/// The part of a core, the MB, and the milliseconds of `status`.
-fn measure(crowd: Crowd) -> Result<[f64; 3]> {
+/// The slowest of ten, in milliseconds. Each takes a new snapshot.
+fn scrape(lab: &Lab) -> Result<f64> {
+    (0..10).try_fold(0.0, |slowest: f64, _| {
+        pass(0.3);
+        let ((status, _), millis) = timed(|| prometheus::get(lab, prometheus::PORT, "/metrics"))?;
+        ensure!(status == 200, "the scrape gave {status}");
+        Ok(slowest.max(millis))
+    })
+}
+
+/// The slowest of 100 keys, and the time to open a class, until tmux shows the result.
+fn top(lab: &Lab) -> Result<[f64; 2]> {
+    let terminal = Terminal::top(lab, (80, 24), true)?;
+    let answer = |key, text: &str| {
+        let press = || {
+            let deadline = now() + 5.0;
+            terminal.press(key)?;
+            while !terminal.screen()?.contains(text) {
+                ensure!(now() < deadline, "`top` does not show {text:?}");
+            }
+            Ok(())
+        };
+        timed(press).map(|((), millis)| millis)
+    };
+    terminal.press("s")?;
+    terminal.press("Home")?;
+    let mut slowest = 0f64;
+    for row in 1..100 {
+        pass(0.03);
+        slowest = slowest.max(answer("Down", &format!("> c{row} "))?);
+    }
+    Ok([slowest, answer("Enter", "CLIENT ID")?])
+}
+
+/// The part of a core, the MB, and the milliseconds of `status`, of a scrape and of a key in `top`.
+fn measure(crowd: Crowd) -> Result<[f64; 5]> {
     let lab = Lab::new(Link { megabits: 10_000, ..Link::default() })?;
     let (enforcer, start) = timed(|| Enforcer::start(&lab, &classes(crowd.classes)))?;
     crowd.during(&lab, |progress| {
@@ -56,9 +92,11 @@ fn measure(crowd: Crowd) -> Result<[f64; 3]> {
 
         let file = enforcer::save(&lab, &enforcer::config(&lab, &classes(crowd.classes + 1))?)?.display().to_string();
         let mut times = Vec::new();
-        for args in [&["status"][..], &["check", &file], &["connections"], &["topics"], &["explain", "--topic=t7-0"], &["reload"]] {
+        for args in [&["status"][..], &["check", &file], &["connections"], &["topics"], &["explain", "--topic=t7-0"], &["reload"], &["set", "c7", "--limit=1MB/s"]] {
             times.push((args[0], timed(|| enforcer.ask(args))?.1));
         }
+        let (scrape, [key, opening]) = (scrape(&lab)?, top(&lab)?);
+        times.extend([("scrape", scrape), ("a key in top", key), ("opening a class", opening)]);
         let after_commands = usage(&enforcer)?.1;
         enforcer.end(Signal::USR2)?;
         let (enforcer, restart) = timed(|| Enforcer::start(&lab, &classes(crowd.classes)))?;
@@ -67,17 +105,20 @@ fn measure(crowd: Crowd) -> Result<[f64; 3]> {
         times.extend([("start", start), ("restart", restart), ("stop", timed(|| enforcer.stop())?.1)]);
         let line: Vec<_> = times.iter().map(|(what, millis)| format!("{what} {millis:.0}")).collect();
         println!("  MB: {after_commands:.0} after the commands, {after_restart:.0} after the restart\n  ms: {}", line.join(", "));
-        Ok([core, memory.max(after_commands).max(after_restart), times[0].1])
+        Ok([core, memory.max(after_commands).max(after_restart), times[0].1, scrape, key])
     })
 }
 
 pub fn run() -> Result<u32> {
     let tenth = measure(Crowd { connections: 5000, topics: 1000, classes: 100, ..LARGE })?;
-    let [core, memory, status] = measure(LARGE)?;
+    let [core, memory, status, scrape, key] = measure(LARGE)?;
     let growth = [core / tenth[0], memory / tenth[1], status / tenth[2]];
     Ok(verdict(
         core < 0.05 && memory < 100.0 && status < 100.0,
         "under 5% of a core, 100 MB and 100 ms".into(),
+    ) + verdict(
+        scrape < 100.0 && key < 100.0,
+        "a scrape, and a key in `top`, under 100 ms".into(),
     ) + verdict(
         growth.iter().all(|times| *times <= 10.0),
         format!("ten times the size costs {growth:.1?} times as much of those"),
