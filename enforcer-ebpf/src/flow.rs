@@ -8,7 +8,7 @@ use crate::lane::Lane;
 use crate::maps::{Amount, ClassIndex, FlowEvent, FlowKey};
 use crate::meter::{Bucket, MILLISECOND, Nanos, SECOND};
 use crate::packet::{Segment, Seq};
-use crate::pressure::Turn;
+use crate::pressure::{Postponement, Turn};
 use crate::sequence::Sequence;
 use crate::strain::Strain;
 use crate::window::{Path, Timer};
@@ -18,6 +18,9 @@ const FLOW_REPORT_INTERVAL: Nanos = SECOND;
 const TALLY_REPORT_INTERVAL: Nanos = 250 * MILLISECOND;
 /// With fewer new bytes than this, a report may be put off where there are very many to make.
 pub const LIGHT: u64 = 64 << 10;
+
+/// A stream that cannot be read is a producer's if it has sent so many times what it got, and so much more.
+const PRODUCER: (u64, u64) = (8, 64 << 10);
 
 /// Whether an event wakes the daemon, or waits for its next round.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,6 +66,9 @@ pub struct Flow {
     pub path: Path,
     pub timer: Timer,
     pub strain: Strain,
+    pub postponed: Postponement,
+    /// When the broker last got bytes or answered, while that is timed.
+    pub served_from: Nanos,
     /// As of its latest payload.
     pub class: ClassIndex,
     /// Fetch requests so far, until their number no longer matters.
@@ -93,6 +99,36 @@ impl Flow {
             talk.closed = u32::from(ends);
             self.next_report = 0;
         }
+    }
+
+    #[inline(always)]
+    fn seems_to_produce(&self) -> bool {
+        self.bytes_in > self.bytes_out.wrapping_mul(PRODUCER.0).wrapping_add(PRODUCER.1)
+    }
+
+    /// Whether it has no long polls.
+    #[inline(always)]
+    pub fn only_produces(&self) -> bool {
+        let talk = &self.conversation;
+        if talk.is_read() { talk.asked.only_produces() } else { self.seems_to_produce() }
+    }
+
+    #[inline(always)]
+    pub fn brings_records(&self, incoming: &Segment) -> bool {
+        let talk = &self.conversation;
+        if talk.is_read() {
+            talk.asked.is_in_produce(incoming.seq)
+        } else {
+            self.seems_to_produce()
+        }
+    }
+
+    /// Those that have begun since the last call. In a stream that cannot be read, all count as one
+    /// until the broker answers.
+    #[inline(always)]
+    pub fn take_requests(&mut self) -> u32 {
+        let read = self.conversation.asked.take_count();
+        if self.conversation.is_read() { read } else { u32::from(self.incoming.turn.bytes() == 0) }
     }
 
     #[inline(always)]

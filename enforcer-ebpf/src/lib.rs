@@ -10,6 +10,7 @@
 pub mod arch;
 pub mod edit;
 pub mod flow;
+pub mod gate;
 pub mod kafka;
 pub mod lane;
 pub mod maps;
@@ -17,6 +18,7 @@ pub mod meter;
 pub mod packet;
 pub mod pressure;
 pub mod sequence;
+pub mod service;
 pub mod stored;
 pub mod strain;
 pub mod watchdog;

@@ -31,6 +31,10 @@ pub const MAX_TALLIES: usize = 262_144;
 pub const MAX_DESTINATIONS: usize = 4096;
 /// Addresses and networks of other brokers.
 pub const MAX_PEERS: usize = 8192;
+/// Pairs of a listener and a network in a `source` rule, where any class has a connection rate.
+pub const MAX_ENTRANCES: usize = 16_384;
+/// Addresses whose rate of connections is remembered. The least recent starts afresh.
+pub const MAX_CALLERS: usize = 16_384;
 /// Room for some 20,000 events. When it is full, reports are put off, not lost.
 pub const EVENT_RING_BYTES: usize = 2 << 20;
 
@@ -83,7 +87,9 @@ pub struct Settings {
     /// Whether the interface's root qdisc is ours.
     pub is_steering: u32,
     /// Whether an agent can size fetches and tell clients to wait, on TLS.
-    pub has_agent: u64,
+    pub has_agent: u32,
+    /// In microseconds: no wait for the broker's answer counts for more. At zero, none is timed.
+    pub longest_wait: u32,
 }
 
 /// What a port is to Kafka.
@@ -168,6 +174,16 @@ impl Activity {
     pub const GROUP: Self = Self(2);
     /// The broker told which name a topic id has.
     pub const NAMING: Self = Self(3);
+    /// A request for a topic to have so many partitions, to have this one, or to be deleted.
+    pub const SIZING: Self = Self(4);
+    pub const PLACING: Self = Self(5);
+    pub const DELETING: Self = Self(6);
+
+    /// Each of these is reported by itself.
+    #[inline(always)]
+    pub fn is_mutation(self) -> bool {
+        self.0 >= Self::SIZING.0
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]

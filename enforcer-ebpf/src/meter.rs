@@ -158,8 +158,12 @@ pub struct Meter {
     pub owed_bytes: Shared,
     /// That of the follower which is closest to falling behind.
     pub strain: Record,
+    pub requests: Shared,
+    /// Packets that were dropped for their senders to repeat: with records, and SYNs.
+    pub stopped: Shared,
+    pub gated: Shared,
     /// Keeps each meter on cache lines of its own.
-    padding: [u64; 2],
+    padding: [u64; 7],
 }
 
 /// The class tree, as the maps hold it.

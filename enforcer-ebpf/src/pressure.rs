@@ -87,15 +87,42 @@ pub struct Pressure {
     pub throttle: Nanos,
     /// How long the class needs to repay what it has had beyond a limit.
     pub debt: Nanos,
+    /// When the partitions that the class has created or deleted are paid for.
+    pub mutations_from: Nanos,
     /// The limit that holds it back. Clients are told to wait for that, and never for a share.
     pub limit: Pace,
     /// The class at whose [`Desk`] its frames get credit.
     pub desk: Slot,
-    pub padding: u32,
+    pub bars: Bars,
     /// A frame with more bytes than this to go cannot finish in time. None has, while in debt.
     pub oversize: u32,
     /// The most that a Fetch may ask for.
     pub fetch_bytes: u32,
+}
+
+/// What a class's packets may not do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Bars(u32);
+
+impl Bars {
+    pub const NONE: Self = Self(0);
+    /// Records may not take the green lane.
+    pub const GREEN_RECORDS: Self = Self(1);
+    /// Nothing may take that, or pass as control traffic.
+    pub const SHORTCUTS: Self = Self(2);
+    /// Records may not come in at all.
+    pub const RECORDS: Self = Self(3);
+}
+
+/// A request that is dropped until its time has come, and that its sender repeats.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Postponement {
+    pub until: Nanos,
+    /// One of its bytes.
+    pub at: Seq,
+    pub padding: u32,
 }
 
 /// Lets one frame at a time have credit, in a class and all below it.

@@ -1,6 +1,7 @@
 //! Apache Kafka in KRaft mode. The first broker is also the controller.
 
 use std::net::{SocketAddr, TcpStream};
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
@@ -9,6 +10,7 @@ use crate::clock::wait_for;
 use crate::lab::{BROKER_V4, BROKER_V6, Lab};
 use crate::namespace::Namespace;
 use crate::process::Process;
+use crate::storage;
 use crate::{pki, setting};
 
 pub const PORT_V4: u16 = 9092;
@@ -192,29 +194,7 @@ impl Broker {
         let jars = setup.class_path(lab)?;
         let file = lab.path(&format!("server-{}.properties", setup.node));
         std::fs::write(&file, properties)?;
-        let mut format = setup.java(lab, "128m", &jars);
-        format
-            .args([
-                "kafka.tools.StorageTool",
-                "format",
-                "--ignore-formatted",
-                "-t",
-                "a2Fma2EtZW5mb3JjZXItMQ",
-                "-c",
-            ])
-            .arg(&file);
-        for (user, bits) in USERS.iter().flat_map(|user| [(user, 256), (user, 512)]) {
-            format.args([
-                "--add-scram",
-                &format!("SCRAM-SHA-{bits}=[name={user},password={PASSWORD}]"),
-            ]);
-        }
-        let formatted = format.output()?;
-        ensure!(
-            formatted.status.success(),
-            "cannot format Kafka's storage: {}",
-            String::from_utf8_lossy(&formatted.stderr)
-        );
+        storage::prepare(setup, properties, || Self::format(lab, setup, &jars, &file))?;
 
         let mut command = setup.java(lab, "1g", &jars);
         command.args(setup.optimised.then_some(OPTIMISED));
@@ -230,11 +210,42 @@ impl Broker {
         Process::spawn(command.arg(&file).stdout(Stdio::null()), log).map(Self)
     }
 
+    fn format(lab: &Lab, setup: Setup, jars: &str, file: &Path) -> Result<()> {
+        let mut format = setup.java(lab, "128m", jars);
+        format
+            .args([
+                "kafka.tools.StorageTool",
+                "format",
+                "--ignore-formatted",
+                "-t",
+                "a2Fma2EtZW5mb3JjZXItMQ",
+                "-c",
+            ])
+            .arg(file);
+        for (user, bits) in USERS.iter().flat_map(|user| [(user, 256), (user, 512)]) {
+            format.args([
+                "--add-scram",
+                &format!("SCRAM-SHA-{bits}=[name={user},password={PASSWORD}]"),
+            ]);
+        }
+        let formatted = format.output()?;
+        ensure!(
+            formatted.status.success(),
+            "cannot format Kafka's storage: {}",
+            String::from_utf8_lossy(&formatted.stderr)
+        );
+        Ok(())
+    }
+
     pub fn await_listener(&mut self, lab: &Lab, address: SocketAddr) -> Result<()> {
         wait_for("Kafka to listen", 90.0, || {
             self.0.ensure_running()?;
             lab.broker.enter(|| Ok(TcpStream::connect(address).is_ok()))
         })
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.0.ensure_running().is_ok()
     }
 
     pub fn pid(&self) -> u32 {

@@ -138,6 +138,10 @@ impl Jvm {
         } else {
             json!({ "segment.bytes": 4 << 20, "retention.bytes": 1 })
         };
+        self.create_topic_with(name, partitions, config)
+    }
+
+    pub fn create_topic_with(&self, name: &str, partitions: u32, config: Value) -> Result<()> {
         self.tell("create", name, json!({ "partitions": partitions, "config": config }))
     }
 

@@ -22,6 +22,8 @@ const ETL: RGBColor = RGBColor(213, 94, 0);
 
 /// From text with a terminal's escapes.
 pub fn screen(file: &Path, text: &str, columns: usize) -> Result<()> {
+    // It draws reverse video with blocks, whose width differs between fonts.
+    let text = &text.replace("\x1b[7m", "\x1b[1m");
     Ok(std::fs::write(file, anstyle_svg::Term::new().min_width_px(columns * 8).render_svg(text))?)
 }
 

@@ -4,12 +4,13 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bytes::Bytes;
+use kafka_protocol::messages::alter_client_quotas_request::{EntityData, EntryData, OpData};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{
-    ProduceRequest, ProduceResponse, RequestHeader, ResponseHeader, SaslAuthenticateRequest,
-    SaslHandshakeRequest, TopicName,
+    AlterClientQuotasRequest, ProduceRequest, ProduceResponse, RequestHeader, ResponseHeader,
+    SaslAuthenticateRequest, SaslHandshakeRequest, TopicName,
 };
 use kafka_protocol::records::{
     Compression, Record, RecordBatchEncoder, RecordEncodeOptions, TimestampType,
@@ -131,6 +132,25 @@ impl<S: Read + Write> RawClient<S> {
     pub fn exchange(&mut self, frame: &[u8]) -> Result<Bytes> {
         self.socket.write_all(frame)?;
         read_frame(&mut self.socket)
+    }
+
+    /// Sets one of Kafka's quotas for an `entity` of a kind and a name, or with none, removes it.
+    pub fn set_quota(
+        &mut self,
+        (kind, name): (&str, &str),
+        key: &str,
+        value: Option<f64>,
+    ) -> Result<()> {
+        let entity =
+            EntityData::default().with_entity_type(text(kind)).with_entity_name(Some(text(name)));
+        let change = OpData::default()
+            .with_key(text(key))
+            .with_value(value.unwrap_or(0.0))
+            .with_remove(value.is_none());
+        let entry = EntryData::default().with_entity(vec![entity]).with_ops(vec![change]);
+        let answer = self.ask(1, &AlterClientQuotasRequest::default().with_entries(vec![entry]))?;
+        ensure!(answer.entries[0].error_code == 0, "{answer:?}");
+        Ok(())
     }
 
     /// With PLAIN. Gives the broker's error code.

@@ -2,6 +2,7 @@
 //! and pairs responses with requests.
 
 use super::Host;
+use super::asked::{FETCH_KEY, PRODUCE_KEY, SHARE_FETCH_KEY};
 use super::program::{self, CLIENT_ID_ALONE, END, HEADER};
 use super::state::{Answer, Conversation, Footing, PENDING, Pending, Stream};
 use crate::arch::masked;
@@ -20,10 +21,6 @@ const MAX_IN_FLIGHT: u32 = 1 << 16;
 const FRAMES_TO_CONFIRM: u32 = 3;
 /// The same, once an answer has disproved a guess.
 const FRAMES_AFTER_DOUBT: u32 = 1000;
-
-const PRODUCE_KEY: u32 = 0;
-const FETCH_KEY: u32 = 1;
-const SHARE_FETCH_KEY: u32 = 78;
 
 /// Parses one packet: of requests if `INCOMING`, else of responses.
 pub struct Reader<'a, H, const INCOMING: bool> {
@@ -238,6 +235,11 @@ impl<'a, H: Host, const INCOMING: bool> Reader<'a, H, INCOMING> {
         self.talk.requests.is_small_talk =
             u32::from(!matches!(header.key, PRODUCE_KEY | FETCH_KEY | SHARE_FETCH_KEY));
         self.talk.asked_at = self.segment.ack;
+        let Conversation { requests, asked, .. } = self.talk;
+        // Records can pass for any header, but a wrong Produce among them does no harm.
+        if requests.footing == Footing::SURE || header.key == PRODUCE_KEY {
+            asked.note(header.key, requests.want, requests.frame_end);
+        }
         // Nothing makes a client change its correlation id.
         let earlier = self.pending(header.correlation);
         if earlier.correlation == header.correlation {

@@ -121,7 +121,10 @@ pub const APIS: &[Api] = &[
     api(14, 5, 4, GROUP_ALONE), // SyncGroup
     Api { response: &[all(MechanismReply)], ..api(17, 1, NEVER, &[all(Mechanism)]) },
     api(18, 5, 3, &[since(3, Name(Role::SoftwareName)), since(3, Name(Role::SoftwareVersion))]),
+    api(19, 7, 5, CREATE_TOPICS),
+    api(20, 6, 4, DELETE_TOPICS),
     Api { response: &[all(TokenReply)], ..api(36, 2, 2, &[all(Token)]) },
+    api(37, 3, 2, CREATE_PARTITIONS),
     api(68, 1, 0, CONSUMER_GROUP_HEARTBEAT),
     api(76, 1, 0, SHARE_GROUP_HEARTBEAT),
     Api { response: SHARE_FETCH_RESPONSE, ..api(78, 2, 0, SHARE_FETCH) },
@@ -214,6 +217,30 @@ const METADATA_TOPIC: &[Row] = &[
     all(Structs(&[all(Fixed(14)), all(FixedArray(4)), all(FixedArray(4)), all(FixedArray(4))])),
     all(Fixed(4)), // TopicAuthorizedOperations
 ];
+
+const SIZING: Row = all(Report(Activity::SIZING));
+const DELETING: Row = all(Report(Activity::DELETING));
+
+const CREATE_TOPICS: &[Row] = &[all(Structs(&[
+    all(TOPIC_NAME),
+    all(Partition), // NumPartitions
+    SIZING,
+    all(Fixed(2)), // ReplicationFactor
+    all(Structs(&[all(Partition), all(Report(Activity::PLACING)), all(FixedArray(4))])), // Assignments
+    all(Structs(&[all(Text), all(Text)])),                                               // Configs
+]))];
+
+const DELETE_TOPICS: &[Row] = &[
+    until(5, Values(&[all(TOPIC_NAME), DELETING])),
+    since(6, Structs(&[all(TOPIC_NAME), all(TopicId), DELETING])),
+];
+
+const CREATE_PARTITIONS: &[Row] = &[all(Structs(&[
+    all(TOPIC_NAME),
+    all(Partition), // Count
+    SIZING,
+    all(Structs(&[all(FixedArray(4))])), // Assignments
+]))];
 
 const OFFSET_COMMIT: &[Row] = &[
     all(GROUP_ID),

@@ -4,6 +4,7 @@
 //! operations, `step` runs one operation, `frames` keeps the place in the stream, and `hunt` finds
 //! it when it is not known. `login` follows SASL. Records and secrets are jumped over, never read.
 
+mod asked;
 mod frames;
 mod hunt;
 pub mod layouts;

@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::asked::Asked;
 use super::login::Login;
 use super::program::{CLIENT_HELLO, HEADER, NESTING};
 use crate::arch::Shared;
@@ -143,6 +144,7 @@ pub struct Conversation {
     pub(super) requests: Stream,
     pub(super) pending: [Pending; PENDING],
     pub(super) login: Login,
+    pub asked: Asked,
     /// Bounds the search for a boundary in a stream that has none.
     pub(super) search_budget: Bucket,
     /// Every frame since the handshake has been counted.
@@ -178,6 +180,12 @@ impl Conversation {
     #[inline(always)]
     fn stream(&self, incoming: bool) -> &Stream {
         if incoming { &self.requests } else { &self.responses }
+    }
+
+    /// Whether its requests are being followed.
+    #[inline(always)]
+    pub fn is_read(&self) -> bool {
+        self.is_tls == 0 && self.requests.footing == Footing::SURE
     }
 
     /// The size of the latest frame in one direction, or zero if it is not known.

@@ -4,6 +4,7 @@ use anyhow::Result;
 use clap::Args;
 
 use super::Format;
+use crate::kernel::probes;
 use crate::{config, engine, report};
 
 #[derive(Args)]
@@ -16,7 +17,7 @@ pub struct Check {
 
 impl Check {
     pub fn run(self) -> Result<()> {
-        let config = config::load(&self.file)?;
+        let config = config::load(&self.file, probes::speed)?;
         let forecast = engine::forecast(&config.policy, config.warnings);
         self.format.print(&forecast, report::forecast)?;
         self.format.warn(&forecast.warnings);

@@ -23,7 +23,8 @@ pub struct Doctor {
 
 impl Doctor {
     pub fn run(self, state_dir: &Path) -> Result<()> {
-        let config::Config { policy, warnings, source } = config::load(&self.config)?;
+        let config::Config { policy, warnings, source } =
+            config::load(&self.config, probes::speed)?;
         let policy = Arc::new(policy);
         let (plan, listening) = (Engine::new(policy.clone()).plan(), probes::listening()?);
         let greet = |listener: &Listener| {

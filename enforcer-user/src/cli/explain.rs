@@ -6,6 +6,7 @@ use clap::Args;
 
 use super::{Format, ask};
 use crate::daemon::control::Request;
+use crate::kernel::probes;
 use crate::model::{Direction, Explanation, Facts, Name};
 use crate::{config, engine, report};
 
@@ -58,6 +59,7 @@ impl From<Given> for Facts {
     fn from(given: Given) -> Self {
         Self {
             is_peer: false,
+            network: None,
             source: given.source.map(|address| address.to_canonical()),
             listener: given.listener,
             sni: given.sni.map(|name| name.to_ascii_lowercase().as_str().into()),
@@ -77,9 +79,10 @@ impl Explain {
     pub fn run(self, state_dir: &Path) -> Result<()> {
         let explanation: Explanation = match (self.peer, self.config) {
             (Some(peer), _) => ask(state_dir, &Request::ExplainConnection(peer))?,
-            (None, Some(file)) => {
-                engine::explain_facts(&config::load(&file)?.policy, &self.given.into())?
-            }
+            (None, Some(file)) => engine::explain_facts(
+                &config::load(&file, probes::speed)?.policy,
+                &self.given.into(),
+            )?,
             (None, None) => ask(state_dir, &Request::ExplainFacts(self.given.into()))?,
         };
         self.format.print(&explanation, report::explanation)

@@ -12,6 +12,7 @@ use super::{ask, block_on, duration, print};
 use crate::config;
 use crate::daemon::control::Request;
 use crate::engine::Survey;
+use crate::kernel::probes;
 use crate::model::{Grouping, WatchId, Watched};
 
 const POLL: Duration = Duration::from_millis(500);
@@ -50,14 +51,14 @@ impl Suggest {
                 text
             }
         };
-        let checked =
-            config::parse(&text).map_err(|why| anyhow!("the file does not pass `check`: {why}"))?;
+        let checked = config::parse_on(&text, probes::speed)
+            .map_err(|why| anyhow!("the file does not pass `check`: {why}"))?;
         checked.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
         Ok(())
     }
 
     fn compose(&self, state_dir: &Path, head: &str) -> Result<String> {
-        let policy = config::parse(head).map_err(Error::msg)?.policy;
+        let policy = config::parse_on(head, probes::speed).map_err(Error::msg)?.policy;
         let (survey, was_held_back) = block_on(self.watch(state_dir))?;
         let (classes, left_out) = survey.classes(&policy);
         let time = humantime::format_duration(Duration::from_secs(survey.seconds));

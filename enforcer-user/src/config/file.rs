@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::rate::{Amount, Part, WrittenRate};
+use super::rate::{Amount, Part, Speed, Time, WrittenFrequency, WrittenWatermark};
 use super::scalar::{Between, List, OrShort, Scalar, Text, written};
 use crate::model::Direction;
 
@@ -18,8 +18,8 @@ pub type Priority = Scalar<Between<-100, 100>>;
 pub struct File {
     /// The Ethernet interface that clients reach the broker through.
     pub interface: Text,
-    /// The link's sustained speed, such as `10 Gbit/s`.
-    pub capacity: Both<WrittenRate>,
+    /// The link's sustained speed, such as `10 Gbit/s`. With `auto`, that of its driver.
+    pub capacity: Both<Speed>,
     /// With `observe`, traffic is classed and counted, and nothing is held back.
     #[schemars(extend("enum" = ["enforce", "observe"]))]
     pub mode: Option<Text>,
@@ -49,6 +49,9 @@ pub struct File {
     /// Makes `check` count the copies of produce reservations.
     #[serde(default, deserialize_with = "written")]
     pub replication_factor: Option<Scalar<Between<1, 100>>>,
+    /// Holds clients back when the broker is slow, or its disk is filling.
+    #[serde(default, deserialize_with = "written")]
+    pub protect: Option<Protect>,
     /// Changes to the built-in classes.
     pub system: Option<System>,
     /// The first that matches wins. With none, applications share the link evenly.
@@ -150,9 +153,24 @@ pub struct Class {
     /// With `cluster`, its rates are for all brokers together.
     #[schemars(extend("enum" = ["broker", "cluster"]))]
     pub scope: Option<Text>,
+    /// The most requests that it may make, such as `500/s`.
+    #[serde(default, deserialize_with = "written")]
+    pub request_rate: Option<Scalar<WrittenFrequency>>,
+    /// The most connections that it may open, by source and listener.
+    #[serde(default, deserialize_with = "written")]
+    pub connection_rate: Option<Scalar<WrittenFrequency>>,
+    /// The most partitions that it may create or delete, such as `5/s`.
+    #[serde(default, deserialize_with = "written")]
+    pub mutation_rate: Option<Scalar<WrittenFrequency>>,
+    /// How long its borrowing takes to ramp up, such as `30s`.
+    #[serde(default, deserialize_with = "written")]
+    pub warm_up: Option<Scalar<Time>>,
+    /// With `disconnect`, its connections are reset when a limit holds them back.
+    #[schemars(extend("enum" = ["wait", "disconnect"]))]
+    pub over_limit: Option<Text>,
 }
 
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Each {
     /// Any of application, user, client_id, group, topic, partition, source, listener and sni.
@@ -161,11 +179,20 @@ pub struct Each {
     /// The most that each copy may have.
     #[serde(default, deserialize_with = "written")]
     pub limit: Option<Both<Part>>,
+    /// The most requests that each copy may make, such as `500/s`.
+    #[serde(default, deserialize_with = "written")]
+    pub request_rate: Option<Scalar<WrittenFrequency>>,
+    /// The most connections that each copy may open, by source and listener.
+    #[serde(default, deserialize_with = "written")]
+    pub connection_rate: Option<Scalar<WrittenFrequency>>,
+    /// The most partitions that each copy may create or delete, such as `5/s`.
+    #[serde(default, deserialize_with = "written")]
+    pub mutation_rate: Option<Scalar<WrittenFrequency>>,
 }
 
 impl From<List<Text>> for Each {
     fn from(by: List<Text>) -> Self {
-        Self { by: Some(by), limit: None }
+        Self { by: Some(by), ..Self::default() }
     }
 }
 
@@ -208,6 +235,26 @@ pub struct Rule {
     /// Holds when none of these rules does.
     #[serde(default, deserialize_with = "written")]
     pub not: Option<List<Rule>>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a map, such as `{ latency: 20ms }`")]
+pub struct Protect {
+    /// Borrowing shrinks while the broker takes longer than this to answer producers.
+    #[serde(default, deserialize_with = "written")]
+    pub latency: Option<Scalar<Time>>,
+    /// Producing tapers as a volume in `log_dirs` fills.
+    #[serde(default, deserialize_with = "written")]
+    pub disk_free: Option<DiskFree>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a map, such as `{ slow: 15%, stop: 5% }`")]
+pub struct DiskFree {
+    /// The free space at which the taper starts.
+    pub slow: Scalar<WrittenWatermark>,
+    /// The free space at which producers are stopped.
+    pub stop: Scalar<WrittenWatermark>,
 }
 
 /// One value for both directions, or one for each.

@@ -56,6 +56,16 @@ pub fn warnings(policy: &Policy) -> Vec<String> {
                 .into(),
         );
     }
+    let hidden = policy.listeners.iter().filter(|one| one.tls && one.role == Role::Client);
+    for port in hidden.map(|listener| listener.port).filter(|_| policy.has(|all| all.mutation_rate))
+    {
+        warnings.push(format!(
+            "no `mutation_rate` holds on port {port}, since TLS hides those requests"
+        ));
+    }
+    if policy.has(|all| all.mutation_rate) && policy.cluster.is_none() {
+        warnings.push("without `kafka`, a topic that was not created lately through this broker counts as one partition when it is deleted".into());
+    }
     if policy.followers() > 0 && !policy.is_in_use(ClassId::REPLICATION) {
         warnings.push(
             "replication cannot be told from clients: give its listener `role: replication`, or set `peers` or `kafka`"

@@ -4,6 +4,7 @@ mod file;
 mod lint;
 mod overrides;
 mod place;
+mod protect;
 mod rate;
 mod rules;
 mod scalar;
@@ -21,7 +22,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use crate::model::Policy;
+use crate::model::{Policy, Rate};
 use place::Problem;
 pub use rules::{network, without_principal_type};
 pub use schema::schema;
@@ -47,10 +48,13 @@ pub struct Source {
     pub hash: u64,
 }
 
-pub fn load(path: &Path) -> Result<Config> {
+/// What an interface's driver says of its speed, for `capacity: auto`.
+pub type SpeedOf = fn(&str) -> Option<Rate>;
+
+pub fn load(path: &Path, speed_of: SpeedOf) -> Result<Config> {
     let name = path.display().to_string();
     let file = std::fs::File::open(path).with_context(|| format!("cannot read {name}"))?;
-    parse(&read_text(file, &name)?).map_err(|message| anyhow!("{name}: {message}"))
+    parse_on(&read_text(file, &name)?, speed_of).map_err(|message| anyhow!("{name}: {message}"))
 }
 
 pub fn read_text(input: impl Read, name: &str) -> Result<String> {
@@ -63,12 +67,18 @@ pub fn read_text(input: impl Read, name: &str) -> Result<String> {
     String::from_utf8(bytes).map_err(|_| anyhow!("{name} is not UTF-8 text: save it as UTF-8"))
 }
 
+/// As on a machine that has no such interface.
 pub fn parse(text: &str) -> Result<Config, String> {
+    parse_on(text, |_| None)
+}
+
+pub fn parse_on(text: &str, speed_of: SpeedOf) -> Result<Config, String> {
     let text = text.trim_start_matches('\u{feff}');
     let located = |problem: Problem| problem.describe(yaml::line_of(text, &problem.place));
     let document = yaml::document(text)?;
     yaml::check_names(text, &document).map_err(located)?;
-    let file = yaml::typed(&document).map_err(located)?;
+    let mut file = yaml::typed(&document).map_err(located)?;
+    validate::fill_in_speed(&mut file, speed_of);
     let policy = validate::policy(&file).map_err(located)?;
 
     let mut hasher = fnv::FnvHasher::default();

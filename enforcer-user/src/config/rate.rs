@@ -1,8 +1,9 @@
 //! Rates and amounts as people write them.
 
 use std::str::FromStr;
+use std::time::Duration;
 
-use crate::model::{Bytes, Rate};
+use crate::model::{Bytes, Frequency, Rate, Watermark};
 
 /// 8 Tbit/s. It keeps sums and products of rates far from overflow.
 const MAX_RATE: f64 = 1e12;
@@ -19,6 +20,22 @@ pub enum Part {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Amount(pub Bytes);
+
+/// A link's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Speed {
+    Auto,
+    Rate(Rate),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WrittenFrequency(pub Frequency);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct WrittenWatermark(pub Watermark);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Time(pub Duration);
 
 /// The number as written, its value, and its unit. `expected` says what `text` should have been.
 fn split<'a>(text: &'a str, expected: &str) -> Result<(&'a str, f64, String), String> {
@@ -90,6 +107,75 @@ impl FromStr for Amount {
         };
         let scale = scale.ok_or_else(|| format!("{:?} is not {EXPECTED}", text.trim()))?;
         Ok(Self(Bytes((value * scale).round() as u64)))
+    }
+}
+
+impl FromStr for Speed {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.trim().eq_ignore_ascii_case("auto") {
+            return Ok(Self::Auto);
+        }
+        text.parse().map(|WrittenRate(rate)| Self::Rate(rate))
+    }
+}
+
+impl FromStr for WrittenFrequency {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (count, time) = text.split_once('/').unwrap_or((text, "s"));
+        let refusal = || {
+            format!(
+                "{:?} is not a number in a time, such as `500/s`, `30/min` or `10/h`",
+                text.trim()
+            )
+        };
+        let (_, count, unit) = split(count, "a number in a time, such as `500/s`")?;
+        let seconds = match (unit.as_str(), time.trim()) {
+            ("", "s" | "sec") => 1.0,
+            ("", "min") => 60.0,
+            ("", "h") => 3600.0,
+            _ => return Err(refusal()),
+        };
+        if !Frequency::RANGE.contains(&(count / seconds)) {
+            return Err(format!(
+                "{:?} is not from 0.001/s to 1000000/s: leave it out for no limit",
+                text.trim()
+            ));
+        }
+        Ok(Self((count / seconds).into()))
+    }
+}
+
+impl FromStr for WrittenWatermark {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match split(text, "free space, such as `15%` or `50 GB`")? {
+            (_, percent, unit) if unit == "%" && percent < 100.0 => {
+                Ok(Self(Watermark::Percent(percent)))
+            }
+            (number, _, unit) if unit == "%" => Err(format!("{number}% of a volume is never free")),
+            (number, _, unit) if unit.is_empty() => {
+                Err(format!("`{number}` could be a percentage or bytes: write `15%` or `50 GB`"))
+            }
+            _ => text.parse().map(|Amount(bytes)| Self(Watermark::Bytes(bytes))),
+        }
+    }
+}
+
+impl FromStr for Time {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let time = humantime::parse_duration(text)
+            .ok()
+            .filter(|time| (1..=3_600_000).contains(&time.as_millis()));
+        time.map(Self).ok_or_else(|| {
+            format!("{:?} is not a time from 1ms to 1h, such as `20ms` or `30s`", text.trim())
+        })
     }
 }
 

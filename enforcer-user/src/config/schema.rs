@@ -6,7 +6,7 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
 use super::file::{File, Pair};
-use super::rate::{Amount, Part, WrittenRate};
+use super::rate::{Amount, Part, Speed, Time, WrittenFrequency, WrittenWatermark};
 use super::scalar::{Between, List, OrShort, Scalar};
 
 /// In draft 7, which most editors know.
@@ -45,8 +45,8 @@ inline_schema!([] Scalar<bool>, _ => { "enum": [true, false, "true", "false"] })
 inline_schema!([const MIN: i32, const MAX: i32] Scalar<Between<MIN, MAX>>, _ => {
     "type": ["integer", "string"], "minimum": MIN, "maximum": MAX, "pattern": "^-?[0-9]+$"
 });
-inline_schema!([] Scalar<WrittenRate>, _ => {
-    "type": ["string", "number"], "pattern": number_with(RATE_UNITS), "examples": ["10 Gbit/s"]
+inline_schema!([] Scalar<Speed>, _ => {
+    "type": ["string", "number"], "pattern": number_with(RATE_UNITS) + "|^auto$", "examples": ["10 Gbit/s", "auto"]
 });
 inline_schema!([] Scalar<Part>, _ => {
     "type": ["string", "number"], "pattern": number_with(&format!("{RATE_UNITS}|%")), "examples": ["10 MB/s", "20%"]
@@ -54,6 +54,13 @@ inline_schema!([] Scalar<Part>, _ => {
 inline_schema!([] Scalar<Amount>, _ => {
     "type": ["string", "number"], "pattern": number_with("([kKmMgG]i?)?B"), "examples": ["10 MB"]
 });
+inline_schema!([] Scalar<WrittenFrequency>, _ => {
+    "type": ["string", "number"], "pattern": number_with(r"/\s*(s|sec|min|h)"), "examples": ["500/s"]
+});
+inline_schema!([] Scalar<WrittenWatermark>, _ => {
+    "type": "string", "pattern": number_with("%|([kKmMgG]i?)?B"), "examples": ["15%", "50 GB"]
+});
+inline_schema!([] Scalar<Time>, _ => { "type": "string", "examples": ["20ms", "30s"] });
 inline_schema!([T: JsonSchema] List<T>, all => {
     "anyOf": [all.subschema_for::<T>(), { "type": ["array", "null"], "items": all.subschema_for::<T>() }]
 });

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::file::{self, Both};
 use super::place::{Place, Problem};
+use super::protect;
 use super::rate::{Amount, Part};
 use crate::model::*;
 
@@ -118,7 +119,8 @@ pub fn each(
         Some(keys) => keys.0.iter().map(|key| key.0.as_str()).collect(),
         None => vec!["application"],
     };
-    if let (["none" | "false"], None) = (&words[..], &written.limit) {
+    let rates = [written.request_rate, written.connection_rate, written.mutation_rate];
+    if let (["none" | "false"], None, [None, None, None]) = (&words[..], &written.limit, rates) {
         return Ok(None);
     }
     let known = EachKey::ALL.map(|key| key.to_string());
@@ -146,7 +148,8 @@ pub fn each(
         let rate = stated.map(|part| copy_limit(policy, id, direction, part));
         limit[direction] = rate.transpose().map_err(|why| place.key("limit").problem(why))?;
     }
-    Ok(Some(Each::new(by, limit)))
+    let frequencies = protect::frequencies(rates, place)?;
+    Ok(Some(Each { frequencies, ..Each::new(by, limit) }))
 }
 
 pub fn copy_limit(

@@ -7,7 +7,7 @@ use enforcer_ebpf::meter::MAX_DEPTH;
 
 use super::place::{Place, Problem};
 use super::terms::{self, Stated};
-use super::{file, rules, system};
+use super::{file, protect, rules, system};
 use crate::model::{
     Class, ClassId, Direction, Each, EachKey, PerDirection, Policy, Rate, Scope, Terms,
 };
@@ -56,7 +56,16 @@ fn check_room(policy: &Policy, place: &Place) -> Result<(), Problem> {
 
 fn plain(path: String, parent: Option<ClassId>) -> Class {
     let (children, rules, scope) = Default::default();
-    Class { path, parent, children, rules, terms: Terms::default(), scope, each: None }
+    Class {
+        path,
+        parent,
+        children,
+        rules,
+        terms: Terms::default(),
+        scope,
+        each: None,
+        disconnects: false,
+    }
 }
 
 fn scope(policy: &Policy, word: &str, place: &Place) -> Result<Scope, Problem> {
@@ -134,7 +143,12 @@ fn add(
     let by_application = || Each::new(vec![EachKey::Application], PerDirection::default());
     let each = (path == DEFAULT).then(by_application);
     let scope = parent.map(|id| policy[id].scope).unwrap_or_default();
-    policy.classes.push(Class { each, scope, ..plain(path, parent) });
+    policy.classes.push(Class {
+        each,
+        scope,
+        disconnects: parent.is_some_and(|id| policy[id].disconnects),
+        ..plain(path, parent)
+    });
     Ok(ClassId(policy.classes.len() as u32 - 1))
 }
 
@@ -146,6 +160,17 @@ fn fill(
 ) -> Result<(), Problem> {
     if let Some(word) = &written.scope {
         policy.classes[id.index()].scope = scope(policy, &word.0, &place.key("scope"))?;
+    }
+    if let Some(word) = &written.over_limit {
+        policy.classes[id.index()].disconnects = match word.0.as_str() {
+            "wait" => false,
+            "disconnect" => true,
+            other => {
+                return Err(place.key("over_limit").problem(format!(
+                    "`over_limit` cannot be {other:?}: write `wait` or `disconnect`"
+                )));
+            }
+        };
     }
     let (path, scope) = (policy[id].path.clone(), policy[id].scope);
     let split = policy.lineage(id).find(|&above| policy[above].scope == Scope::Cluster);
@@ -165,6 +190,11 @@ fn fill(
     policy.classes[id.index()].terms = Terms {
         weight: written.weight.map_or(1, |weight| weight.0.0 as u32),
         priority: written.priority.map_or(0, |priority| priority.0.0),
+        frequencies: protect::frequencies(
+            [written.request_rate, written.connection_rate, written.mutation_rate],
+            place,
+        )?,
+        warm_up: written.warm_up.map(|time| time.0.0),
         ..stated.resolve(policy, id, place)?
     };
     let children = match written.classes.0.as_slice() {
@@ -211,5 +241,5 @@ fn fill(
     }
     let class = &mut policy.classes[id.index()];
     (class.children, class.rules, class.each) = (children, rules, each);
-    Ok(())
+    protect::check_connection_rate(policy, id, place)
 }

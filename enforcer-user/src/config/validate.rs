@@ -7,8 +7,9 @@ use ipnet::IpNet;
 
 use super::file::{self, File};
 use super::place::{Place, Problem};
+use super::rate::Speed;
 use super::scalar::{List, Text};
-use super::{rules, tree};
+use super::{SpeedOf, protect, rules, tree};
 use crate::model::{
     Capacity, ClusterAccess, Direction, Listener, Mode, PerDirection, Policy, Rate, Role, Scope,
     is_topic_name,
@@ -40,6 +41,7 @@ pub fn policy(file: &File) -> Result<Policy, Problem> {
         },
         dscp: file.dscp.is_some_and(|dscp| dscp.0),
         metrics: file.metrics.as_ref().map(metrics).transpose()?,
+        protect: protect::protection(file)?,
         listeners: listeners(file)?,
         log_dirs: comma_separated(&file.log_dirs).map(Into::into).collect(),
         cluster: file.kafka.as_ref().map(cluster).transpose()?,
@@ -56,6 +58,7 @@ pub fn policy(file: &File) -> Result<Policy, Problem> {
             .problem(format!("port {port} is the broker's: take another, such as 9469")));
     }
     tree::plant(&mut policy, file)?;
+    protect::check_gates(&policy)?;
     let is_split = policy.classes.iter().any(|class| class.scope == Scope::Cluster);
     if let Some(cluster) = policy.cluster.as_mut().filter(|_| is_split) {
         cluster.usage_topic.get_or_insert_with(|| USAGE_TOPIC.into());
@@ -135,14 +138,29 @@ fn interface(name: &str) -> Result<String, String> {
     Ok(name.to_owned())
 }
 
+pub fn fill_in_speed(file: &mut File, speed_of: SpeedOf) {
+    for direction in Direction::BOTH {
+        if file.capacity.get(direction) == Some(Speed::Auto)
+            && let Some(rate) = speed_of(&file.interface.0)
+        {
+            file.capacity =
+                file::Both::with(Some(&file.capacity), Some(direction), Some(Speed::Rate(rate)));
+        }
+    }
+}
+
 fn capacity(file: &File, direction: Direction) -> Result<Capacity, Problem> {
     let place = Place::default().key("capacity");
-    match file.capacity.get(direction).map(|rate| rate.0) {
+    match file.capacity.get(direction) {
         None => Err(place.problem("`capacity` needs one rate, or both `in` and `out`")),
-        Some(rate) if rate < MIN_CAPACITY => Err(place.problem(format!(
+        Some(Speed::Auto) => Err(place.problem(format!(
+            "`capacity` is `auto`, but no driver here tells a speed for {}: write what the link sustains, such as `10 Gbit/s`",
+            file.interface.0
+        ))),
+        Some(Speed::Rate(rate)) if rate < MIN_CAPACITY => Err(place.problem(format!(
             "a capacity of {rate} is below the least, 1 Mbit/s: give the link's speed with its unit, such as `10 Gbit/s`"
         ))),
-        Some(rate) => Ok(Capacity(rate)),
+        Some(Speed::Rate(rate)) => Ok(Capacity(rate)),
     }
 }
 

@@ -45,27 +45,32 @@ fn list(items: impl IntoIterator<Item = impl Into<Value>>) -> Option<Value> {
 }
 
 fn class(name: String, draft: &Draft) -> Value {
-    let rules = draft.rules.iter().map(|clauses| map(clauses.iter().map(clause)));
-    let (limit, each) = match list(draft.each.iter().map(ToString::to_string)) {
-        None => (rates(draft.limit), None),
-        by => (None, Some(map([("by", by), ("limit", rates(draft.limit))]))),
+    let counts = draft.frequencies.listed().map(|(key, rate)| (key, Some(rate.to_string().into())));
+    let caps = [("limit", rates(draft.limit))].into_iter().chain(counts);
+    let caps: Vec<_> = match list(draft.each.iter().map(ToString::to_string)) {
+        None => caps.collect(),
+        by => vec![("each", Some(map([("by", by)].into_iter().chain(caps))))],
     };
-    map([
+    let head = [
         ("name", Some(name.into())),
-        ("match", list(rules)),
+        ("match", list(draft.rules.iter().map(|clauses| rule(clauses)))),
         ("reservation", rates(draft.reservation)),
-        ("limit", limit),
-        ("each", each),
-    ])
+    ];
+    map(head.into_iter().chain(caps))
 }
 
-fn clause(clause: &Clause) -> (String, Option<Value>) {
-    match clause {
+fn rule(clauses: &[Clause]) -> Value {
+    let entry = |clause: &Clause| match clause {
         Clause::Globs(key, patterns) => (key.to_string(), list(patterns.clone())),
-        Clause::Without(key) => ("not".into(), Some(map([(key.to_string(), list(["*"]))]))),
+        Clause::Without(key) => (key.to_string(), list(["*"])),
         Clause::Source(address) => ("source".into(), list([address.to_string()])),
-        Clause::Direction(direction) => ("direction".into(), list([direction.to_string()])),
-    }
+        Clause::Direction(ways) | Clause::NotDirection(ways) => {
+            ("direction".into(), list(ways.iter().map(Direction::to_string)))
+        }
+    };
+    let (negated, plain): (Vec<_>, Vec<_>) = clauses.iter().partition(|clause| clause.is_negated());
+    let not = list(negated.into_iter().map(|clause| map([entry(clause)])));
+    map(plain.into_iter().map(entry).chain([("not".into(), not)]))
 }
 
 fn rates(both: PerDirection<Option<Rate>>) -> Option<Value> {

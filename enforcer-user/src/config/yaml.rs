@@ -21,11 +21,6 @@ const MAX_NODES: usize = 500_000;
 /// The scanner's time grows with the square of this.
 const MAX_OPEN_BRACKETS: usize = 1000;
 
-/// Keys of features that this version lacks. They are refused, since ignoring one would enforce
-/// something else than the file says.
-const UNSUPPORTED: &[&str] =
-    &["protect", "request_rate", "connection_rate", "mutation_rate", "warm_up", "over_limit"];
-
 pub fn document(text: &str) -> Result<Value, String> {
     check_brackets(text)?;
     let explain = |error| explain(text, &error);
@@ -145,9 +140,6 @@ fn reword(message: &str, place: &Place) -> String {
         return key.map_or_else(|| message.to_owned(), |key| format!("`{key}`: {message}"));
     }
     let key = first.escape_debug();
-    if UNSUPPORTED.contains(&first) {
-        return format!("`{key}` is not supported by this version: remove it");
-    }
     let known: Vec<_> = quoted.collect();
     let likeness = |candidate: &str| strsim::jaro_winkler(&first.to_lowercase(), candidate);
     match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {

@@ -10,7 +10,7 @@ use tracing::{info, warn};
 
 use super::background;
 use crate::kafka::Cluster;
-use crate::model::{Observation, Questions};
+use crate::model::{Observation, Policy, Questions};
 
 /// Members are read this often even if no consumer here is new.
 const ROUTINE: Duration = Duration::from_secs(30);
@@ -27,12 +27,14 @@ pub struct ClusterPoll {
 
 impl ClusterPoll {
     /// Without a cluster, it never has an answer.
-    pub fn start(cluster: Option<Cluster>) -> Result<Self> {
+    pub fn start(cluster: Option<Cluster>, policy: &Policy) -> Result<Self> {
         let questions = watch::Sender::new(Questions::default());
         let (answer, answers) = mpsc::channel(1);
         if let Some(cluster) = cluster {
-            let asked = questions.clone();
-            background(answer.clone(), async move || poll(cluster, asked, answer).await)?;
+            let (asked, wants_sizes) = (questions.clone(), policy.has(|rates| rates.mutation_rate));
+            background(answer.clone(), async move || {
+                poll(cluster, wants_sizes, asked, answer).await
+            })?;
         }
         Ok(Self { questions, answers })
     }
@@ -52,10 +54,11 @@ impl ClusterPoll {
 
 async fn poll(
     mut cluster: Cluster,
+    wants_sizes: bool,
     asked: watch::Sender<Questions>,
     answers: mpsc::Sender<Vec<Observation>>,
 ) {
-    let (mut fault, mut members_read) = (None, None::<Instant>);
+    let (mut fault, mut members_read, mut sizes_read) = (None, None::<Instant>, None::<Instant>);
     let mut located = (BTreeSet::new(), Instant::now());
     let mut watcher = asked.subscribe();
     loop {
@@ -68,6 +71,15 @@ async fn poll(
             if cluster.addresses() != located.0 || located.1.elapsed() >= rest {
                 answers.send(vec![cluster.locate().await]).await?;
                 located = (cluster.addresses(), Instant::now());
+            }
+            if wants_sizes && sizes_read.is_none_or(|at| at.elapsed() >= ROUTINE) {
+                let sizes = cluster
+                    .leaders()
+                    .await?
+                    .into_iter()
+                    .map(|(topic, leaders)| (topic, leaders.len() as u32));
+                answers.send(vec![Observation::TopicSizes(sizes.collect())]).await?;
+                sizes_read = Some(Instant::now());
             }
             if !questions.new_consumers && members_read.is_some_and(|at| at.elapsed() < ROUTINE) {
                 return Ok(fault.clone());

@@ -188,7 +188,9 @@ impl Duties {
     fn measure_if_due(&mut self) {
         let (since, took) = (self.measured.0.elapsed(), self.measured.1);
         let has_rested = |times| since >= Duration::min(took * times, LONGEST_REST);
-        let is_busy = || self.engine.is_link_full() || self.datapath.has_backlog();
+        let is_busy = || {
+            self.engine.is_link_full() || self.engine.is_watchful() || self.datapath.has_backlog()
+        };
         if (since >= CALM_INTERVAL && has_rested(MEASURE_REST.1))
             || (has_rested(MEASURE_REST.0) && is_busy())
         {
@@ -205,6 +207,12 @@ impl Duties {
             let changes =
                 self.engine.measure(start, direction, std::mem::take(&mut readings[direction]));
             self.apply(changes);
+        }
+        if self.engine.policy().protect.latency.is_some() {
+            let waits = self.datapath.waits();
+            self.note(waits)
+                .into_iter()
+                .for_each(|waits| self.engine.measure_latency(start, waits));
         }
         // One round that the scheduler has interrupted is no reason to rest.
         self.measured =

@@ -1,4 +1,4 @@
-//! Serves `/metrics` and `/healthz`. The daemon only takes a snapshot, and another thread writes it out.
+//! Serves `/metrics` and `/healthz`. The daemon only takes a snapshot, and another thread does the rest.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -16,10 +16,11 @@ use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Semaphore, mpsc, oneshot};
-use tokio::task::{AbortHandle, spawn_blocking};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 
+use super::background;
 use crate::engine::Roster;
 use crate::model::Snapshot;
 use crate::report;
@@ -37,32 +38,23 @@ pub type Scrape = oneshot::Sender<Result<Arc<Snapshot>>>;
 #[derive(Clone)]
 struct Site {
     scrapes: mpsc::Sender<Scrape>,
-    /// One page is written at a time.
-    writer: Arc<Semaphore>,
 }
 
 pub struct Endpoint {
     listener: Option<(SocketAddr, TcpListener)>,
-    site: Site,
+    callers: mpsc::Sender<std::net::TcpStream>,
     scrapes: mpsc::Receiver<Scrape>,
-    /// The oldest first.
-    callers: VecDeque<AbortHandle>,
     roster: Roster,
     latest: Option<(Instant, Arc<Snapshot>)>,
 }
 
 impl Endpoint {
-    pub fn new() -> Self {
-        let (ask, scrapes) = mpsc::channel(MAX_CALLERS);
-        let (listener, callers, roster, latest) = Default::default();
-        Self {
-            listener,
-            site: Site { scrapes: ask, writer: Semaphore::new(1).into() },
-            scrapes,
-            callers,
-            roster,
-            latest,
-        }
+    pub fn start() -> Result<Self> {
+        let ((ask, scrapes), (callers, accepted)) =
+            (mpsc::channel(MAX_CALLERS), mpsc::channel(MAX_CALLERS));
+        background(ask.clone(), async move || Site { scrapes: ask }.run(accepted).await)?;
+        let (listener, roster, latest) = Default::default();
+        Ok(Self { listener, callers, scrapes, roster, latest })
     }
 
     /// If that fails, it stays where it was.
@@ -88,19 +80,14 @@ impl Endpoint {
     /// Safe to cancel.
     pub async fn next(&mut self) -> Scrape {
         loop {
-            let accept = async { Some(self.listener.as_ref()?.1.accept().await) };
+            let accept = async {
+                Some((self.callers.reserve().await.ok()?, self.listener.as_ref()?.1.accept().await))
+            };
             tokio::select! {
                 biased;
                 Some(scrape) = self.scrapes.recv() => return scrape,
-                Some(accepted) = accept => match accepted {
-                    Ok((stream, _)) => {
-                        self.callers.retain(|caller| !caller.is_finished());
-                        if self.callers.len() == MAX_CALLERS {
-                            self.callers.pop_front().inspect(|oldest| oldest.abort());
-                        }
-                        self.callers.push_back(tokio::spawn(self.site.clone().serve(stream)).abort_handle());
-                        tokio::task::yield_now().await;
-                    }
+                Some((place, accepted)) = accept => match accepted.and_then(|(stream, _)| stream.into_std()) {
+                    Ok(stream) => place.send(stream),
                     // There may be no file descriptor to spare.
                     Err(_) => sleep(Duration::from_millis(100)).await,
                 },
@@ -123,6 +110,22 @@ impl Endpoint {
 }
 
 impl Site {
+    async fn run(self, mut accepted: mpsc::Receiver<std::net::TcpStream>) {
+        // The oldest first.
+        let mut callers = VecDeque::<AbortHandle>::new();
+        while let Some(stream) = accepted.recv().await {
+            callers.retain(|caller| !caller.is_finished());
+            if callers.len() == MAX_CALLERS {
+                callers.pop_front().inspect(|oldest| oldest.abort());
+            }
+            callers.extend(
+                TcpStream::from_std(stream)
+                    .map(|stream| tokio::spawn(self.clone().serve(stream)).abort_handle()),
+            );
+            tokio::task::yield_now().await;
+        }
+    }
+
     async fn serve(self, stream: TcpStream) {
         let service = service_fn(|request| self.respond(request));
         let mut http = http1::Builder::new();
@@ -167,12 +170,7 @@ impl Site {
     }
 
     async fn metrics(&self) -> Result<(StatusCode, String)> {
-        let (turn, snapshot) = (self.writer.clone().acquire_owned().await?, self.snapshot().await?);
-        let write = move || {
-            let _held_until_done = turn;
-            report::metrics(&snapshot)
-        };
-        Ok((StatusCode::OK, spawn_blocking(write).await??))
+        Ok((StatusCode::OK, report::metrics(&*self.snapshot().await?)?))
     }
 
     async fn health(&self) -> Result<(StatusCode, String)> {

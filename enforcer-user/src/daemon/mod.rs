@@ -13,6 +13,7 @@ mod socket_file;
 mod splitting;
 pub mod state_dir;
 mod topic_scan;
+mod volumes;
 
 use std::path::Path;
 use std::time::Instant;
@@ -34,6 +35,7 @@ use tokio::sync::mpsc;
 use tokio::time::{MissedTickBehavior, interval};
 use topic_scan::TopicScan;
 use tracing::{info, warn};
+use volumes::Volumes;
 
 use crate::config::Source;
 use crate::engine::Engine;
@@ -54,6 +56,7 @@ struct Daemon {
     scan: TopicScan,
     poll: ClusterPoll,
     exchange: Exchange,
+    volumes: Volumes,
     endpoint: Endpoint,
     source: Source,
     configuration: ConfigurationStatus,
@@ -76,7 +79,8 @@ pub async fn run(config: &Path, state_dir: &Path, keep_on_exit: bool) -> Result<
     let (mut round, mut splitting) = (interval(ROUND), Splitting::default());
     round.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let end = loop {
-        let Daemon { duties, server, reloader, scan, poll, exchange, endpoint, .. } = &mut daemon;
+        let Daemon { duties, server, reloader, scan, poll, exchange, volumes, endpoint, .. } =
+            &mut daemon;
         tokio::select! {
             observations = duties.events.next() => duties.observe(observations),
             reports = duties.agents.next() => duties.hear(reports),
@@ -89,6 +93,7 @@ pub async fn run(config: &Path, state_dir: &Path, keep_on_exit: bool) -> Result<
                 poll.ask(duties.engine.questions(Instant::now()));
                 daemon.expire_overrides();
             }
+            Some(volumes) = volumes.next() => duties.engine.measure_disks(&volumes),
             scrape = endpoint.next() => daemon.scrape(scrape),
             call = server.next() => if let Some(end) = daemon.answer(call) {
                 break end;
@@ -147,10 +152,10 @@ impl Daemon {
         let policy = overrides.fit(&source).unwrap_or(policy);
         let prepared = Prepared::new(&policy)?;
         let exchange = Exchange::start(cluster.as_ref(), &policy)?;
-        let (poll, mut server) = (ClusterPoll::start(cluster)?, Server::bind(state_dir)?);
+        let (poll, mut server) = (ClusterPoll::start(cluster, &policy)?, Server::bind(state_dir)?);
         server.share_with(socket_group)?;
         let (reloader, agents) = (Reloader::start(config)?, Agents::bind(state_dir)?);
-        let mut endpoint = Endpoint::new();
+        let (mut endpoint, volumes) = (Endpoint::start()?, Volumes::watch(&policy)?);
         endpoint.listen(policy.metrics)?;
 
         let mut engine = Engine::new(policy.clone());
@@ -180,6 +185,7 @@ impl Daemon {
             scan: TopicScan::new(&policy.log_dirs),
             poll,
             exchange,
+            volumes,
             endpoint,
             configuration: ConfigurationStatus { hash: source.hash, ..Default::default() },
             source,
@@ -192,7 +198,10 @@ impl Daemon {
     fn snapshot(&self) -> Result<Snapshot> {
         let (overrides, configuration) = (self.overrides.status(), self.configuration.clone());
         let mut snapshot = Snapshot { overrides, configuration, ..self.duties.snapshot()? };
-        snapshot.health.faults.extend(self.expiry.1.clone());
+        snapshot
+            .health
+            .faults
+            .extend(self.expiry.1.clone().into_iter().chain(self.volumes.fault()));
         Ok(snapshot)
     }
 

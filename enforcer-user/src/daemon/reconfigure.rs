@@ -11,6 +11,7 @@ use super::control::Call;
 use super::exchange::Exchange;
 use super::overrides::{self, Overrides};
 use super::topic_scan::TopicScan;
+use super::volumes::Volumes;
 use super::{Daemon, Setup, summary};
 use crate::model::*;
 
@@ -49,16 +50,22 @@ impl Daemon {
             setup.policy = overrides.fit(&setup.source).unwrap_or(setup.policy);
             self.duties.datapath.admit(&setup.policy)?;
             let exchange = Exchange::start(setup.cluster.as_ref(), &setup.policy)?;
-            let poll = ClusterPoll::start(setup.cluster.take())?;
+            let poll = ClusterPoll::start(setup.cluster.take(), &setup.policy)?;
+            let volumes = Volumes::watch(&setup.policy)?;
             self.endpoint.listen(setup.policy.metrics)?;
             self.server.share_with(setup.socket_group).inspect_err(|_| {
                 let _ = self.endpoint.listen(self.duties.engine.policy().metrics);
             })?;
-            Ok((setup, poll, exchange))
+            Ok((setup, poll, exchange, volumes))
         };
-        let (Setup { policy, mut warnings, source, broker_user, mut topics, .. }, poll, exchange) =
-            setup.and_then(admit).context("the old policy stays in force")?;
+        let (
+            Setup { policy, mut warnings, source, broker_user, mut topics, .. },
+            poll,
+            exchange,
+            volumes,
+        ) = setup.and_then(admit).context("the old policy stays in force")?;
         (self.poll, self.exchange, self.scan) = (poll, exchange, TopicScan::new(&policy.log_dirs));
+        self.volumes = volumes;
         (self.source, self.overrides, self.duties.broker_user) = (source, overrides, broker_user);
         let enacted = self.duties.reload(policy.clone());
         topics.extend(policy.cluster.is_none().then_some(Observation::Members(Vec::new())));

@@ -11,6 +11,7 @@ use super::control::Call;
 use super::topic_scan;
 use crate::config::{self, Config, Source};
 use crate::kafka::Cluster;
+use crate::kernel::probes;
 use crate::model::{Observation, Policy, UserId};
 
 const MAX_WAITING: usize = 16;
@@ -27,7 +28,7 @@ pub struct Setup {
 
 impl Setup {
     pub fn load(file: &Path, scanned: &[PathBuf]) -> Result<Self> {
-        let Config { policy, warnings, source } = config::load(file)?;
+        let Config { policy, warnings, source } = config::load(file, probes::speed)?;
         Self::around(policy.into(), warnings, source, scanned)
     }
 

@@ -3,6 +3,8 @@
 use std::time::Instant;
 
 use super::census::Census;
+use super::connections::Connections;
+use super::impatience::Impatience;
 use super::keys::Renumbering;
 use super::ledger::Ledger;
 use super::outlook::Outlook;
@@ -11,7 +13,7 @@ use super::shape;
 use super::tree::Tree;
 use super::tuner::Tuner;
 use super::usage::Usage;
-use crate::model::{Change, ClassId, ClassShape, Direction, Queue, Reading, Shape};
+use crate::model::{Change, ClassId, ClassShape, Direction, Queue, Rate, Reading, Shape};
 
 pub struct Control {
     pub usage: Usage,
@@ -21,13 +23,14 @@ pub struct Control {
     pub ledger: Ledger,
     planned: usize,
     tuner: Tuner,
-    pressures: Pressures,
+    pub pressures: Pressures,
+    impatience: Impatience,
 }
 
 impl Control {
     /// For a tree that has no named copies yet.
     pub fn new(tree: &Tree, direction: Direction) -> Self {
-        let (usage, ledger, tuner, pressures) = Default::default();
+        let (usage, ledger, tuner, pressures, impatience) = Default::default();
         Self {
             usage,
             outlook: Outlook::new(direction),
@@ -36,6 +39,7 @@ impl Control {
             planned: tree.size(),
             tuner,
             pressures,
+            impatience,
         }
     }
 
@@ -86,6 +90,23 @@ impl Control {
     pub fn start_afresh(&mut self, id: ClassId) {
         self.outlook.forget(id);
         self.ledger.start_afresh(id);
+    }
+
+    /// What the configured classes have lately sent beyond their reservations.
+    pub fn borrowed(&self, tree: &Tree) -> Rate {
+        let mut sent = vec![Rate::ZERO; tree.size()];
+        for leaf in tree.leaves() {
+            let top = tree.lineage(leaf).last().unwrap_or(leaf).index();
+            sent[top] = sent[top] + self.usage.arrivals(leaf);
+        }
+        tree.split_by_reservation(self.outlook.direction, |id| sent[id.index()]).1
+    }
+
+    /// Resets the connections that have waited too long for a limit, where their class wants that.
+    pub fn disconnect(&mut self, now: Instant, all: &Connections) -> Vec<Change> {
+        let culprits = self.impatience.update(now, all, &self.outlook);
+        culprits.iter().for_each(|one| self.ledger.note_disconnect(&all.copies.tree, one.leaf));
+        culprits.iter().map(|one| Change::Disconnect(one.state.endpoints)).collect()
     }
 
     pub fn measure(

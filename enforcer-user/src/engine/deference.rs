@@ -47,13 +47,10 @@ impl Deference {
             return;
         }
 
-        let (mut reserved, mut borrowed) = (Rate::ZERO, Rate::ZERO);
-        for id in tree.top.iter().filter(|id| !id.is_system()) {
-            let rate =
-                controls.produce.outlook.shares.get(id.index()).map_or(Rate::ZERO, |one| one.rate);
-            let own = rate.min(tree[*id].terms.reservation.produce);
-            (reserved, borrowed) = (reserved + own, borrowed + (rate - own));
-        }
+        let share = |id: ClassId| {
+            controls.produce.outlook.shares.get(id.index()).map_or(Rate::ZERO, |one| one.rate)
+        };
+        let (reserved, borrowed) = tree.split_by_reservation(Direction::Produce, share);
         let replicable =
             offer.scaled(1, if followers > 0 { followers } else { FOLLOWERS }) - reserved;
         let before = self.allowed.unwrap_or(borrowed.min(replicable));

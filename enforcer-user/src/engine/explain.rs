@@ -223,8 +223,9 @@ pub fn hold(policy: &Policy, copies: &Copies, outlook: &Outlook, leaf: ClassId) 
         Some(Cause::Limit(id)) if id == leaf => Hold::OwnLimit { limit: offer(id) },
         Some(Cause::Limit(id)) => Hold::ParentLimit { class: class(id), limit: offer(id) },
         Some(Cause::SoftLimit(id)) => Hold::SoftLimit { class: class(id), limit: offer(id) },
-        Some(Cause::Replication) => Hold::Replication { share: offer(leaf) },
-        Some(Cause::LinkFull) => Hold::LinkFull { share: offer(leaf) },
+        Some(Cause::Other(Reason::Replication)) => Hold::Replication { share: offer(leaf) },
+        Some(Cause::Other(Reason::LinkFull)) => Hold::LinkFull { share: offer(leaf) },
+        Some(Cause::Other(reason)) => Hold::Protection { reason },
     }
 }
 

@@ -21,6 +21,8 @@ struct Account {
     bytes: Colours,
     credit: Bytes,
     drops: u64,
+    requests: u64,
+    disconnects: u64,
     /// For how long each has held, and how long ago it last did.
     held: BTreeMap<Reason, (Duration, Duration)>,
     below_reservation: Duration,
@@ -69,6 +71,7 @@ impl Ledger {
                 account.bytes.red.0 += red;
                 account.credit.0 += credit;
                 account.drops += drops;
+                account.requests += grown(|one| one.requests);
                 sent[id.index()] += green + yellow + red;
                 reasons.extend(cause.map(|cause| (id, reason(cause, id, is_above))));
                 is_above |=
@@ -84,8 +87,8 @@ impl Ledger {
                 let (time, ago) = account.held.entry(*reason).or_default();
                 (*time, *ago) = (*time + interval, Duration::ZERO);
             }
-            // A class in debt has had its reservation in advance.
-            if foremost != Reason::ChildLimit
+            // The later reasons are meant to cut into it, and a class in debt has had it in advance.
+            if foremost <= Reason::BrokerLatency
                 && tree.lineage(id).all(|id| outlook.debts.of(id).is_none())
             {
                 let due = tree[id].terms.reservation[outlook.direction].during(interval);
@@ -94,11 +97,16 @@ impl Ledger {
         }
     }
 
+    pub fn note_disconnect(&mut self, tree: &Tree, leaf: ClassId) {
+        tree.lineage(leaf).for_each(|id| self.accounts[id.index()].disconnects += 1);
+    }
+
     /// Fills in the totals.
     pub fn tell(&self, id: ClassId, traffic: &mut Traffic) {
         let Some(account) = self.accounts.get(id.index()) else { return };
         (traffic.bytes, traffic.credit, traffic.drops) =
             (account.bytes, account.credit, account.drops);
+        (traffic.requests, traffic.disconnects) = (account.requests, account.disconnects);
         let held = || account.held.iter();
         traffic.held_back = held().find(|(_, (_, ago))| *ago < SHOWN).map(|(reason, _)| *reason);
         traffic.held_back_seconds =
@@ -130,7 +138,6 @@ fn reason(cause: Cause, id: ClassId, is_above: bool) -> Reason {
         Cause::Limit(at) if at == id => Reason::OwnLimit,
         Cause::Limit(_) => Reason::ParentLimit,
         Cause::SoftLimit(_) => Reason::SoftLimit,
-        Cause::Replication => Reason::Replication,
-        Cause::LinkFull => Reason::LinkFull,
+        Cause::Other(reason) => reason,
     }
 }

@@ -13,17 +13,24 @@ mod copies;
 mod debts;
 mod deference;
 mod diagnosis;
+mod disk;
 mod explain;
+mod gates;
 mod gauge;
 mod groups;
+mod impatience;
 mod keys;
 mod ledger;
 mod mix;
+mod mutations;
 mod outlook;
+mod overload;
 mod peers;
 mod precedents;
 mod pressure;
+mod protection;
 mod quotas;
+mod requests;
 mod resplit;
 mod roster;
 mod rules;
@@ -38,6 +45,7 @@ mod trims;
 mod tuner;
 mod upstream;
 mod usage;
+mod warmth;
 mod watch;
 
 use std::net::SocketAddr;
@@ -52,6 +60,8 @@ use control::Control;
 use deference::Deference;
 pub use diagnosis::diagnose;
 use keys::Renumbering;
+use mutations::Sizes;
+use overload::Overload;
 pub use quotas::import;
 pub use roster::Roster;
 pub use status::forecast;
@@ -67,6 +77,9 @@ pub struct Engine {
     connections: Connections,
     controls: PerDirection<Control>,
     deference: Deference,
+    overload: Overload,
+    disk: Option<Disk>,
+    sizes: Sizes,
     exchange: Exchange,
 }
 
@@ -76,7 +89,8 @@ impl Engine {
         let controls = PerDirection::from_fn(|one| Control::new(&connections.copies.tree, one));
         let mut exchange = Exchange::default();
         exchange.follow(&policy);
-        Self { policy, connections, controls, deference: Deference::default(), exchange }
+        let (deference, overload, disk, sizes) = Default::default();
+        Self { policy, connections, controls, deference, overload, disk, sizes, exchange }
     }
 
     pub fn policy(&self) -> &Arc<Policy> {
@@ -90,6 +104,7 @@ impl Engine {
             keys: keys::all(policy, copies),
             shapes: PerDirection::from_fn(|direction| self.controls[direction].shape.clone()),
             destinations: rules::destinations(policy).into_iter().map(leaf).collect(),
+            entrances: gates::entrances(policy, &copies.tree),
             surge: shape::surge(policy.capacity.produce),
             default_class: copies.tree.leaf_of(policy.default_class()),
         }
@@ -120,8 +135,9 @@ impl Engine {
         self.controls.produce.succeed(old.produce, &ids);
         self.controls.fetch.succeed(old.fetch, &ids);
         if self.policy.mode == Mode::Observe {
-            (self.deference, self.controls.produce.outlook.borrowing) = Default::default();
+            self.deference = Deference::default();
         }
+        self.restrain();
         changes
     }
 
@@ -149,14 +165,22 @@ impl Engine {
         now: Instant,
         observations: impl IntoIterator<Item = Observation>,
     ) -> Vec<Change> {
+        let mut mutations = Vec::new();
         for observation in observations {
-            if observation == Observation::Surge {
-                self.controls.produce.outlook.note_surge(now);
+            match observation {
+                Observation::Surge => self.controls.produce.outlook.note_surge(now),
+                Observation::TopicSizes(all) => self.sizes.replace(now, all),
+                Observation::Mutation { connection, topic, mutation } => {
+                    mutations.push((connection, topic, mutation))
+                }
+                other => self.connections.observe(now, other),
             }
-            self.connections.observe(now, observation);
         }
         let changes = self.connections.settle(now);
-        self.after_new_copies(changes)
+        let mut changes = self.after_new_copies(changes);
+        // A connection's first request also tells whose it is.
+        changes.extend(self.charge(now, mutations));
+        changes
     }
 
     /// Takes in an agent's report. The next [`Self::observe`] draws the conclusions.
@@ -168,9 +192,10 @@ impl Engine {
     fn after_new_copies(&mut self, changes: Vec<Change>) -> Vec<Change> {
         let copies = &mut self.connections.copies;
         let mut first = Vec::new();
-        for _ in self.controls.produce.size()..copies.tree.size() {
+        for id in copies.tree.ids().skip(self.controls.produce.size()) {
             let shapes = PerDirection::from_fn(|one| self.controls[one].add_copy(&copies.tree));
             first.push(Change::Add(shapes.into()));
+            first.extend(pressure::at_birth(&copies.tree, &self.controls.produce.outlook, id));
         }
         for id in std::mem::take(&mut copies.renamed) {
             Direction::BOTH.iter().for_each(|&one| self.controls[one].start_afresh(id));
@@ -198,19 +223,33 @@ impl Engine {
     ) -> Vec<Change> {
         let (Connections { copies, census, .. }, control) =
             (&mut self.connections, &mut self.controls[direction]);
-        let changes = control.measure(now, &copies.tree, census, readings);
+        let mut changes = control.measure(now, &copies.tree, census, readings);
         // A name cannot shed its debt by staying away.
-        for id in copies.tree.ids().filter(|&id| control.outlook.debts.of(id).is_some()) {
+        for id in copies.tree.ids().filter(|&id| {
+            control.outlook.debts.of(id).is_some() || control.outlook.mutations.is_in_debt(now, id)
+        }) {
             copies.touch(now, id);
         }
         if self.policy.usage_topic().is_some() {
             self.exchange.count(&copies.tree, control);
         }
-        if direction == Direction::Fetch && self.policy.mode == Mode::Enforce {
-            self.deference.update(&copies.tree, self.policy.followers(), &self.controls);
-            self.controls.produce.outlook.borrowing = self.deference.allowed;
+        if self.policy.mode == Mode::Enforce {
+            changes.extend(self.controls[direction].disconnect(now, &self.connections));
+            if direction == Direction::Fetch {
+                self.deference.update(
+                    &self.connections.copies.tree,
+                    self.policy.followers(),
+                    &self.controls,
+                );
+                self.restrain();
+            }
         }
         changes
+    }
+
+    /// Whether a flood of requests could begin unnoticed, since it fills no link and no queue.
+    pub fn is_watchful(&self) -> bool {
+        self.controls.produce.outlook.requests.is_in_use()
     }
 
     /// Whether shares must be followed closely, even if nothing is queued.
@@ -311,9 +350,14 @@ impl Engine {
             unnamed_topics: self.unnamed_topics(),
             tls: status::tls(now, &self.connections, agents.len()),
             agents,
-            produce_borrowing: produce
-                .borrowing
-                .filter(|_| produce.gives_way(policy.default_class())),
+            produce_borrowing: self.deference.allowed.filter(|_| {
+                produce.gives_way(&self.connections.copies.tree, policy.default_class())
+                    == Some(Reason::Replication)
+            }),
+            broker: BrokerCondition {
+                latency: policy.protect.latency.map(|target| self.overload.status(target)),
+                disk: self.disk,
+            },
             unidentified: self.connections.unidentified,
             overrides: Vec::new(),
             configuration: ConfigurationStatus::default(),

@@ -6,12 +6,16 @@ use enforcer_ebpf::pressure::Surge;
 
 use super::census::Census;
 use super::debts::Debts;
+use super::disk::Taper;
 use super::keys::Renumbering;
+use super::mutations::Mutations;
+use super::requests::Requests;
 use super::shares::{self, Share};
 use super::tree::Tree;
 use super::upstream::Upstream;
 use super::usage::Usage;
-use crate::model::{Bytes, ClassId, Direction, Precedence, Rate};
+use super::warmth::Warmth;
+use crate::model::{Bytes, ClassId, Direction, Precedence, Rate, Reason};
 
 /// A class that wants more keeps its windows' worth waiting. One that only waits for its turn has
 /// less than half of that.
@@ -38,6 +42,9 @@ const LOWEST_PART_OF_LIMIT: f64 = 0.01;
 /// link, whichever is more.
 const FLOOD: (f64, f64) = (0.9, 0.05);
 
+/// A sender repeats a SYN within this time at first, and records within that of its client's timeout.
+const REPEATED: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
+
 const UNKNOWN: Share = Share { rate: Rate::ZERO, offer: Rate::UNLIMITED, bound: None };
 
 /// What keeps a leaf from more.
@@ -46,8 +53,14 @@ pub enum Cause {
     /// Of this class, which is the leaf or above it.
     Limit(ClassId),
     SoftLimit(ClassId),
-    Replication,
-    LinkFull,
+    Other(Reason),
+}
+
+/// A bound for now, which is none of the file's limits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cap {
+    pub rate: Rate,
+    pub reason: Reason,
 }
 
 pub struct Outlook {
@@ -61,7 +74,14 @@ pub struct Outlook {
     pub debts: Debts,
     pub upstream: Upstream,
     /// What the configured classes may borrow together, if that is less than the link leaves them.
-    pub borrowing: Option<Rate>,
+    pub borrowing: Option<Cap>,
+    pub taper: Option<Taper>,
+    pub requests: Requests,
+    pub mutations: Mutations,
+    warmth: Warmth,
+    caps: Vec<Option<Cap>>,
+    /// Until when a leaf's senders are taken to be waiting to repeat a packet, and why.
+    turned_away: Vec<Option<(Instant, Reason)>>,
     is_giving_way: bool,
     last_hungry: Vec<Option<Instant>>,
     last_queued: Vec<Option<Instant>>,
@@ -84,6 +104,12 @@ impl Outlook {
             debts: Debts::default(),
             upstream: Upstream::default(),
             borrowing: None,
+            taper: None,
+            requests: Requests::default(),
+            mutations: Mutations::default(),
+            warmth: Warmth::default(),
+            caps: Vec::new(),
+            turned_away: Vec::new(),
             is_giving_way: false,
             full_until: None,
             flooded_until: None,
@@ -98,11 +124,18 @@ impl Outlook {
         ids.apply(&mut self.shares, UNKNOWN);
         ids.apply(&mut self.last_hungry, None);
         ids.apply(&mut self.last_queued, None);
+        ids.apply(&mut self.caps, None);
+        ids.apply(&mut self.turned_away, None);
         self.debts.renumber(ids);
+        self.requests.renumber(ids);
+        self.mutations.renumber(ids);
+        self.warmth.renumber(ids);
     }
 
     pub fn forget(&mut self, id: ClassId) {
         self.debts.forgive(id);
+        self.requests.forgive(id);
+        self.mutations.forgive(id);
         self.last_hungry.get_mut(id.index()).map(Option::take);
     }
 
@@ -144,7 +177,8 @@ impl Outlook {
             }
         }
         let link = tree.capacity[self.direction].shaped();
-        self.shares = shares::allocate(tree, self.direction, link, |id| demands[id.index()]);
+        self.cap(now, tree, usage);
+        self.shares = self.allocate(tree, link, |id| demands[id.index()]);
         self.give_way(tree, &demands);
 
         for id in tree.leaves() {
@@ -158,8 +192,11 @@ impl Outlook {
             |id: &ClassId| self.was_hungry(*id) && self.shares[id.index()].offer == Rate::ZERO;
         let left = self.left_by_replication(tree).unwrap_or(link.times(LOWEST_PART));
         self.lowest = left.times(1.0 / tree.leaves().filter(is_starved).count().max(1) as f64);
-        let is_link_short =
-            |id: ClassId| self.hungry[id.index()] && self.shares[id.index()].bound.is_none();
+        let is_link_short = |id: ClassId| {
+            self.hungry[id.index()]
+                && self.shares[id.index()].bound.is_none()
+                && self.capped(tree, id).is_none()
+        };
         let arrivals: Rate = tree.leaves().map(|id| usage.arrivals(id)).sum();
         if arrivals >= link.times(FULL) || tree.leaves().any(is_link_short) {
             self.full_until = Some(now + LINGER);
@@ -179,28 +216,94 @@ impl Outlook {
         self.debts = debts;
     }
 
-    /// Shares out anew among the configured classes, as if the link left them only `borrowing`.
-    fn give_way(&mut self, tree: &Tree, demands: &[Rate]) {
-        let (mut reserved, mut all) = (Rate::ZERO, Rate::ZERO);
-        for id in tree.top.iter().filter(|id| !id.is_system()) {
-            let rate = self.shares[id.index()].rate;
-            reserved = reserved + rate.min(tree[*id].terms.reservation[self.direction]);
-            all = all + rate;
+    /// Sets the caps, and notes whose packets the kernel has turned away.
+    fn cap(&mut self, now: Instant, tree: &Tree, usage: &Usage) {
+        let mut warmth = std::mem::take(&mut self.warmth);
+        let mut caps = vec![(
+            Reason::WarmUp,
+            warmth.update(tree, self.direction, usage, |id| self.was_hungry(id)),
+        )];
+        self.warmth = warmth;
+        if self.direction == Direction::Produce {
+            caps.push((Reason::RequestRate, self.requests.update(tree, usage)));
         }
-        let supply = self.borrowing.map(|borrowing| reserved + borrowing);
-        self.is_giving_way = supply.is_some_and(|supply| supply < all);
-        if let Some(supply) = supply.filter(|_| self.is_giving_way) {
-            let demand =
-                |id: ClassId| if id.is_system() { Rate::ZERO } else { demands[id.index()] };
-            let (shares, first) =
-                (shares::allocate(tree, self.direction, supply, demand), ClassId::SYSTEM.len());
-            self.shares[first..].copy_from_slice(&shares[first..]);
+        if let Some(part) = self.taper.and_then(Taper::reserved) {
+            let reserved = tree
+                .ids()
+                .filter(|&id| !id.is_system() && !tree[id].is_for_host)
+                .map(|id| (id, tree[id].terms.reservation.produce.times(part)));
+            caps.push((
+                Reason::DiskFree,
+                reserved.filter(|(_, rate)| *rate > Rate::ZERO).collect(),
+            ));
+        }
+        self.caps = vec![None; tree.size()];
+        for (reason, (id, rate)) in
+            caps.into_iter().flat_map(|(reason, all)| all.into_iter().map(move |one| (reason, one)))
+        {
+            let cap = &mut self.caps[id.index()];
+            *cap = cap.iter().copied().chain([Cap { rate, reason }]).min();
+        }
+
+        self.turned_away.resize(tree.size(), None);
+        for id in tree.leaves().filter(|_| self.direction == Direction::Produce) {
+            let waiting = &mut self.turned_away[id.index()];
+            waiting.take_if(|(until, reason)| {
+                *until < now || (*reason == Reason::DiskFree && self.taper != Some(Taper::Stop))
+            });
+            if usage.last_count(id, |reading| reading.stopped) > 0 {
+                *waiting = Some((now + REPEATED.1, Reason::DiskFree));
+            } else if usage.last_count(id, |reading| reading.gated) > 0 {
+                *waiting = Some((now + REPEATED.0, Reason::ConnectionRate));
+            }
         }
     }
 
-    /// Whether it is replication, and not this link, that bounds a leaf's share.
-    pub fn gives_way(&self, id: ClassId) -> bool {
-        self.is_giving_way && !id.is_system()
+    fn allocate(&self, tree: &Tree, supply: Rate, demand: impl Fn(ClassId) -> Rate) -> Vec<Share> {
+        shares::allocate_within(tree, self.direction, supply, demand, |id| {
+            Some(self.caps[id.index()]?.rate)
+        })
+    }
+
+    /// Why a cap on a leaf, or above it, bounds its share.
+    pub fn capped(&self, tree: &Tree, leaf: ClassId) -> Option<Reason> {
+        let binds = |id: ClassId| {
+            (*self.caps.get(id.index())?).filter(|cap| self.shares[id.index()].offer >= cap.rate)
+        };
+        tree.lineage(leaf).find_map(binds).map(|cap| cap.reason)
+    }
+
+    /// Shares out anew among the configured classes, as if the link left them only `borrowing`.
+    fn give_way(&mut self, tree: &Tree, demands: &[Rate]) {
+        let yielding = |id, rate| if self.must_yield(tree, id) { rate } else { Rate::ZERO };
+        let (reserved, borrowed) = tree
+            .split_by_reservation(self.direction, |id| yielding(id, self.shares[id.index()].rate));
+        // A disk that is filling cannot wait for a flood to show itself.
+        let binding =
+            self.borrowing.filter(|cap| cap.rate < borrowed || cap.reason == Reason::DiskFree);
+        if let Some(cap) = binding {
+            let shares =
+                self.allocate(tree, reserved + cap.rate, |id| yielding(id, demands[id.index()]));
+            for id in tree.ids() {
+                if self.must_yield(tree, id) {
+                    self.shares[id.index()] = shares[id.index()];
+                }
+            }
+        }
+        self.is_giving_way = binding.is_some();
+    }
+
+    /// What the host itself receives, as from tiered storage, does not fill the log.
+    fn must_yield(&self, tree: &Tree, id: ClassId) -> bool {
+        let is_for_disk = self.borrowing.is_some_and(|cap| cap.reason == Reason::DiskFree);
+        !(id.is_system() || is_for_disk && tree[id].is_for_host)
+    }
+
+    /// What bounds a leaf's borrowing, if that is not this link.
+    pub fn gives_way(&self, tree: &Tree, id: ClassId) -> Option<Reason> {
+        self.borrowing
+            .filter(|_| self.is_giving_way && self.must_yield(tree, id))
+            .map(|cap| cap.reason)
     }
 
     pub fn cause(&self, tree: &Tree, leaf: ClassId) -> Option<Cause> {
@@ -208,19 +311,31 @@ impl Outlook {
             // Clients that are told to wait have no queue.
             let is_repaying =
                 |id: &ClassId| self.debts.of(*id).is_some_and(|debt| debt.over_limit.is_some());
-            return tree.lineage(leaf).find(is_repaying).map(Cause::Limit);
+            let turned_away = self.turned_away.get(leaf.index()).and_then(|one| Some((*one)?.1));
+            let mutating =
+                (self.mutations.next_turn(tree, leaf) > self.now).then_some(Reason::MutationRate);
+            return tree
+                .lineage(leaf)
+                .find(is_repaying)
+                .map(Cause::Limit)
+                .or(turned_away.or(mutating).map(Cause::Other));
+        }
+        if let Some(reason) = self.capped(tree, leaf) {
+            return Some(Cause::Other(reason));
         }
         let is_at_soft_limit = |id: &ClassId| {
             tree[*id].terms.soft_limit[self.direction] == Some(self.shares[id.index()].offer)
         };
         let soft = tree.lineage(leaf).find(is_at_soft_limit).map(Cause::SoftLimit);
-        let link = if self.gives_way(leaf) { Cause::Replication } else { Cause::LinkFull };
+        let link = Cause::Other(self.gives_way(tree, leaf).unwrap_or(Reason::LinkFull));
         Some(soft.or(self.shares[leaf.index()].bound.map(Cause::Limit)).unwrap_or(link))
     }
 
     /// Whether a leaf wants more, and has no precedence that gets it that.
     pub fn competes(&self, id: ClassId) -> bool {
-        self.hungry[id.index()] && id.precedence() == Precedence::Ordinary
+        let is_capped =
+            self.caps[id.index()].is_some_and(|cap| self.shares[id.index()].offer >= cap.rate);
+        self.hungry[id.index()] && id.precedence() == Precedence::Ordinary && !is_capped
     }
 
     /// What a class may have. Never nothing.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use enforcer_ebpf::pressure::PATIENCE;
 
 use super::census::Census;
+use super::disk::Taper;
 use super::outlook::Outlook;
 use super::tree::Tree;
 use super::tuner::disparity;
@@ -36,14 +37,18 @@ fn pressure(
     outlook: &Outlook,
     id: ClassId,
     connections: u32,
-    queue: Bytes,
+    shape: &ClassShape,
 ) -> Pressure {
+    let (queue, capped) =
+        (shape.queue.map_or(Bytes(0), |queue| queue.size), outlook.capped(tree, id));
+    let (bars, mutations_from) =
+        (bars(tree, outlook, id, shape), outlook.mutations.next_turn(tree, id));
     let (bound, debts) = (outlook.shares[id.index()].bound, || {
         tree.lineage(id).filter_map(|above| outlook.debts.of(above))
     });
     let is_in_debt = debts().next().is_some();
-    if bound.is_none() && !outlook.is_link_full() && !is_in_debt {
-        return Pressure::default();
+    if bound.is_none() && capped.is_none() && !outlook.is_link_full() && !is_in_debt {
+        return Pressure { bars, mutations_from, ..Pressure::default() };
     }
     let (offer, backlog) = (outlook.offer(id), usage.latest(id).backlog);
     let rate = debts().map(|debt| debt.allowed).fold(offer, Rate::min);
@@ -53,7 +58,8 @@ fn pressure(
         rate: rate.times(each).max(Rate(1)),
         burst: Bytes((queued.0 as f64 * each) as u64),
     };
-    let is_pressed = outlook.is_link_full() || outlook.was_hungry(id) || is_in_debt;
+    let is_pressed =
+        outlook.is_link_full() || outlook.was_hungry(id) || is_in_debt || capped.is_some();
 
     // In a slow class few connections send between two readings, but each has a window waiting.
     let waiting = backlog.0 as f64 / window.burst.max(TWO_SEGMENTS).0 as f64;
@@ -73,10 +79,42 @@ fn pressure(
             debt: debts().filter_map(|debt| debt.over_limit).max(),
         }),
         fetch_bytes: Some(fetch_bytes(rate, crowd)),
-        credit: (!id.is_system()).then(|| Credit {
+        bars,
+        mutations_from,
+        credit: (!id.is_system() && bars != Bars::RECORDS).then(|| Credit {
             oversize: (!is_in_debt).then_some(oversize),
             desk: limited.last().unwrap_or(id),
         }),
+    }
+}
+
+/// What must hold for a new copy before it is first measured, or each new name would be a way in.
+pub fn at_birth(tree: &Tree, outlook: &Outlook, id: ClassId) -> Option<Change> {
+    let bars = if outlook.taper == Some(Taper::Stop) { Bars::RECORDS } else { Bars::NONE };
+    let mutations_from = outlook.mutations.next_turn(tree, id);
+    let pressure = Pressure { bars, mutations_from, ..Pressure::default() };
+    (pressure != Pressure::default()).then_some(Change::Press(outlook.direction, id, pressure))
+}
+
+/// The green lane has no ceiling, so it closes where it alone would carry more than a class may have.
+fn bars(tree: &Tree, outlook: &Outlook, id: ClassId, shape: &ClassShape) -> Bars {
+    let capped = outlook.capped(tree, id);
+    let is_restrained = capped
+        .or(outlook.gives_way(tree, id).filter(|reason| *reason != Reason::Replication))
+        .is_some();
+    if id.is_system() {
+        Bars::NONE
+    } else if outlook.taper == Some(Taper::Stop) {
+        Bars::RECORDS
+    } else if capped == Some(Reason::RequestRate) {
+        Bars::SHORTCUTS
+    } else if is_restrained
+        && outlook.was_hungry(id)
+        && outlook.offer(id) < shape.green.rate.scaled(2, 1)
+    {
+        Bars::GREEN_RECORDS
+    } else {
+        Bars::NONE
     }
 }
 
@@ -94,7 +132,7 @@ fn differs(a: &Pressure, b: &Pressure, tolerance: f64) -> bool {
     };
     let exact = |pressure: &Pressure| {
         (
-            pressure.credit.is_some(),
+            (pressure.credit.is_some(), pressure.bars, pressure.mutations_from),
             pressure.throttle.map(|throttle| (throttle.limit, throttle.debt)),
         )
     };
@@ -110,6 +148,17 @@ fn differs(a: &Pressure, b: &Pressure, tolerance: f64) -> bool {
 pub struct Pressures(Vec<Option<Pressure>>);
 
 impl Pressures {
+    /// Brings just the turns of mutations up to date.
+    pub fn postpone(&mut self, tree: &Tree, outlook: &Outlook) -> Vec<Change> {
+        let change = |id: ClassId| {
+            let (pressure, turn) =
+                (self.0.get_mut(id.index())?.as_mut()?, outlook.mutations.next_turn(tree, id));
+            (std::mem::replace(&mut pressure.mutations_from, turn) != turn)
+                .then_some(Change::Press(outlook.direction, id, *pressure))
+        };
+        tree.leaves().filter_map(change).collect()
+    }
+
     pub fn update(
         &mut self,
         tree: &Tree,
@@ -120,8 +169,7 @@ impl Pressures {
     ) -> Vec<Change> {
         self.0.resize(tree.size(), None);
         let change = |id: ClassId| {
-            let queue = shapes[id.index()].queue.map_or(Bytes(0), |queue| queue.size);
-            let wanted = pressure(tree, usage, outlook, id, census.of(id), queue);
+            let wanted = pressure(tree, usage, outlook, id, census.of(id), &shapes[id.index()]);
             let tolerance = if outlook.was_hungry(id) { BUSY_TOLERANCE } else { IDLE_TOLERANCE };
             self.0[id.index()].is_none_or(|had| differs(&wanted, &had, tolerance)).then(|| {
                 self.0[id.index()] = Some(wanted);

@@ -58,6 +58,7 @@ mod tests {
             weight: 1,
             scope: Scope::Broker,
             connections: 1,
+            frequencies: Default::default(),
             directions: PerDirection::from_fn(|_| Traffic {
                 rate: Rate(rate),
                 ..Traffic::default()

@@ -41,9 +41,11 @@ fn holds(rule: &Rule, facts: &Facts) -> bool {
         Condition::Name(key, globs) => {
             facts.name(*key).is_some_and(|name| globs.matches(name.raw()))
         }
-        Condition::Source(networks) => {
-            facts.source.is_some_and(|peer| networks.iter().any(|net| net.contains(&peer)))
-        }
+        Condition::Source(networks) => facts
+            .source
+            .map(IpNet::from)
+            .or(facts.network)
+            .is_some_and(|peer| networks.iter().any(|net| net.contains(&peer))),
         Condition::Destination(networks) => {
             facts.destination.is_some_and(|peer| networks.iter().any(|net| net.contains(&peer)))
         }

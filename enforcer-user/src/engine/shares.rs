@@ -21,6 +21,17 @@ pub fn allocate(
     supply: Rate,
     demand: impl Fn(ClassId) -> Rate,
 ) -> Vec<Share> {
+    allocate_within(tree, direction, supply, demand, |_| None)
+}
+
+/// The same, where a class may have a `cap` for now. That holds even below its reservation.
+pub fn allocate_within(
+    tree: &Tree,
+    direction: Direction,
+    supply: Rate,
+    demand: impl Fn(ClassId) -> Rate,
+    cap: impl Fn(ClassId) -> Option<Rate>,
+) -> Vec<Share> {
     let depth = |id| tree.lineage(id).count();
     let soft = tree.ids().filter(|&id| tree[id].terms.soft_limit[direction].is_some());
     let mut soft_depths: Vec<_> = soft.map(depth).collect();
@@ -35,7 +46,12 @@ pub fn allocate(
             let soft = terms.soft_limit[direction].filter(|_| depth(id) > lifted);
             Claim {
                 want: if tree[id].children.is_empty() { demand(id) } else { Rate::ZERO },
-                cap: soft.or(terms.limit[direction]).unwrap_or(Rate::UNLIMITED),
+                cap: soft
+                    .or(terms.limit[direction])
+                    .into_iter()
+                    .chain(cap(id))
+                    .min()
+                    .unwrap_or(Rate::UNLIMITED),
                 floor: terms.reservation[direction].max(shares[id.index()].rate),
                 rank: (id.precedence(), Reverse(terms.priority)),
                 weight: u64::from(terms.weight),

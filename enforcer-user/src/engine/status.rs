@@ -47,6 +47,7 @@ pub fn classes(
         weight: tree[id].terms.weight,
         scope: policy.classes.get(id.index()).map(|class| class.scope).unwrap_or_default(),
         connections: 0,
+        frequencies: tree[id].terms.frequencies,
         directions: PerDirection::from_fn(|direction| {
             let Terms { reservation, limit, .. } = tree[id].terms;
             let mut traffic = Traffic {
@@ -63,7 +64,8 @@ pub fn classes(
         tree.lineage(leaf).for_each(|id| all[id.index()].connections += census.open(leaf) as usize);
         for direction in Direction::BOTH {
             let Control { usage, outlook, .. } = &controls[direction];
-            let (rate, backlog) = (usage.rate(leaf), usage.latest(leaf).backlog);
+            let (rate, backlog, requests) =
+                (usage.rate(leaf), usage.latest(leaf).backlog, usage.requests(leaf));
             let offer = if leaf.index() < outlook.shares.len() {
                 outlook.offer(leaf)
             } else {
@@ -73,6 +75,7 @@ pub fn classes(
             let (delay, crowd) = (offer.time_for(backlog), usage.crowd(leaf));
             let is_near_timeout = all[leaf.index()].directions[direction].held_back.is_some()
                 && (offer.times(1.0 / crowd) < CLIENT_FLOOR[direction]
+                    && outlook.capped(tree, leaf) != Some(Reason::RequestRate)
                     || delay + debts.max().unwrap_or_default() > CLIENT_PATIENCE);
             let near_timeout =
                 if is_near_timeout { census.open(leaf).min(crowd.round() as u32) } else { 0 };
@@ -80,6 +83,7 @@ pub fn classes(
                 let traffic = &mut all[id.index()].directions[direction];
                 traffic.rate = traffic.rate + rate;
                 traffic.backlog.0 += backlog.0;
+                traffic.requests_per_second += requests;
                 traffic.queue_delay_seconds = traffic.queue_delay_seconds.max(delay.as_secs_f64());
                 traffic.near_timeout += near_timeout;
             }
@@ -133,7 +137,7 @@ pub fn forecast(policy: &Policy, warnings: Vec<String>) -> Forecast {
     }
     let shares = PerDirection::from_fn(|direction| shares::all_busy(&tree, direction));
     let class = |id: ClassId| {
-        let Class { path, rules, terms, scope, each, .. } = &policy[id];
+        let Class { path, rules, terms, scope, each, disconnects, .. } = &policy[id];
         ClassForecast {
             path: path.clone(),
             weight: terms.weight,
@@ -141,6 +145,10 @@ pub fn forecast(policy: &Policy, warnings: Vec<String>) -> Forecast {
             scope: *scope,
             rules: rules.iter().map(Rule::to_string).collect(),
             each: each.iter().flat_map(|each| &each.by).map(EachKey::to_string).collect(),
+            frequencies: terms.frequencies,
+            each_frequencies: each.as_ref().map(|each| each.frequencies).unwrap_or_default(),
+            warm_up_seconds: terms.warm_up.map(|time| time.as_secs()),
+            disconnects: *disconnects,
             directions: PerDirection::from_fn(|direction| ShareForecast {
                 reservation: terms.reservation[direction],
                 limit: terms.limit[direction],
@@ -153,5 +161,22 @@ pub fn forecast(policy: &Policy, warnings: Vec<String>) -> Forecast {
     };
     let classes = policy.ids().filter(|id| !id.is_system()).map(class).collect();
     let copies = policy.copies_of(policy.reserved_here(&policy.top, Direction::Produce));
-    Forecast { interface: policy.interface.clone(), link: link(policy), copies, classes, warnings }
+    let Protection { latency, disk_free } = policy.protect;
+    let protections = [
+        latency.map(|target| {
+            format!("borrowing shrinks while the broker takes over {target:?} to answer producers")
+        }),
+        disk_free.map(|Watermarks { slow, stop }| {
+            format!("producing tapers from {slow} of free space, and stops at {stop}")
+        }),
+    ];
+    let protections = protections.into_iter().flatten().collect();
+    Forecast {
+        protections,
+        interface: policy.interface.clone(),
+        link: link(policy),
+        copies,
+        classes,
+        warnings,
+    }
 }

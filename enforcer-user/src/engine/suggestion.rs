@@ -128,8 +128,8 @@ impl Survey {
                     reservation: PerDirection::from_fn(|one| {
                         Some(reserved[one][nth]).filter(|rate| *rate >= MIN_RATE)
                     }),
-                    each: Vec::new(),
                     limit: PerDirection::from_fn(|one| limit(both[one].p99())),
+                    ..Draft::default()
                 }
             };
         let left_out = self.tenants.len() - chosen.len();

@@ -10,6 +10,8 @@ pub struct Node {
     pub children: Vec<ClassId>,
     pub terms: Terms,
     pub is_copy: bool,
+    /// Whether only the host's own traffic can be in it.
+    pub is_for_host: bool,
 }
 
 /// Parents come before their children. It only grows: a copy that is no longer needed is reused.
@@ -33,6 +35,10 @@ impl Tree {
             children: policy[id].children.clone(),
             terms: policy[id].terms,
             is_copy: false,
+            is_for_host: policy.lineage(id).any(|above| {
+                let rules = &policy[above].rules;
+                !rules.is_empty() && rules.iter().all(|rule| rule.is_for_host())
+            }),
         };
         let mut tree = Self {
             capacity: policy.capacity,
@@ -47,7 +53,13 @@ impl Tree {
 
     pub fn add_copy(&mut self, class: ClassId, terms: Terms) -> ClassId {
         let id = ClassId(self.nodes.len() as u32);
-        self.nodes.push(Node { parent: Some(class), children: Vec::new(), terms, is_copy: true });
+        self.nodes.push(Node {
+            parent: Some(class),
+            children: Vec::new(),
+            terms,
+            is_copy: true,
+            is_for_host: self[class].is_for_host,
+        });
         self.nodes[class.index()].children.push(id);
         id
     }
@@ -83,6 +95,21 @@ impl Tree {
     /// `id`, its parent, and so on up.
     pub fn lineage(&self, id: ClassId) -> impl Iterator<Item = ClassId> + Clone {
         std::iter::successors(Some(id), |&id| self[id].parent)
+    }
+
+    /// Adds up the `rate` of the configured top level: what lies within its reservations, and the rest.
+    pub fn split_by_reservation(
+        &self,
+        direction: Direction,
+        rate: impl Fn(ClassId) -> Rate,
+    ) -> (Rate, Rate) {
+        self.top.iter().filter(|id| !id.is_system()).fold(
+            (Rate::ZERO, Rate::ZERO),
+            |(reserved, borrowed), &id| {
+                let (all, reservation) = (rate(id), self[id].terms.reservation[direction]);
+                (reserved + all.min(reservation), borrowed + (all - reservation))
+            },
+        )
     }
 
     /// The lowest limit on `id` or above it.

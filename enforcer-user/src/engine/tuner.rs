@@ -85,6 +85,9 @@ impl Tuner {
                 continue;
             }
 
+            // What counts for these is that so many requests pass, however small.
+            let is_counted = outlook.capped(tree, id) == Some(Reason::RequestRate);
+            let framing = usage.framing(id).filter(|_| is_counted).unwrap_or(framing);
             let held = self.held(tree, usage, outlook, id).map(|rate| rate.times(framing));
             let held = held.filter(|rate| *rate < most);
             let ceiling_off =
@@ -134,8 +137,8 @@ impl Tuner {
             let rate = outlook.shares[id.index()].rate;
             if rate == Rate::ZERO { offer } else { rate.times(1.0 - outlook.upstream.cut()) }
         });
-        let by_replication = (outlook.gives_way(id) && is_active).then_some(offer);
-        let borrowing = [by_share, by_switch, by_replication].into_iter().flatten();
+        let by_broker = outlook.gives_way(tree, id).filter(|_| is_active).map(|_| offer);
+        let borrowing = [by_share, by_switch, by_broker].into_iter().flatten();
         let borrowing = borrowing.map(|rate| rate.max(reservation));
         // Each leaf below a class in debt gives up the same part of its share.
         let by_debt =
@@ -144,6 +147,11 @@ impl Tuner {
                     outlook.debts.of(above)?.allowed.0 as f64 / outlook.offer(above).0 as f64;
                 Some(offer.times(part).max(shape::own_part(reservation)).max(Rate(1)))
             });
-        borrowing.chain(by_debt).min()
+        // A cold class must meet its ceiling with its first packet.
+        let by_cap = outlook
+            .capped(tree, id)
+            .filter(|reason| is_active || *reason != Reason::DiskFree)
+            .map(|_| offer);
+        borrowing.chain(by_debt).chain(by_cap).min()
     }
 }

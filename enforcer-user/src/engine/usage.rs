@@ -149,9 +149,24 @@ impl Usage {
 
     /// The payload that a leaf has come to owe for in that time, and what else entered it.
     pub fn last_moved(&self, id: ClassId) -> (Bytes, Bytes) {
-        let (new, old) = (self.latest(id), self.reading(id, 1));
-        let grown = |count: fn(Reading) -> Bytes| Bytes(count(new).0.saturating_sub(count(old).0));
-        (grown(|reading| reading.owed), grown(|reading| reading.bytes.total()))
+        (
+            Bytes(self.last_count(id, |one| one.owed.0)),
+            Bytes(self.last_count(id, |one| one.bytes.total().0)),
+        )
+    }
+
+    /// How much `count` has grown between the last two readings.
+    pub fn last_count(&self, id: ClassId, count: fn(Reading) -> u64) -> u64 {
+        count(self.latest(id)).saturating_sub(count(self.reading(id, 1)))
+    }
+
+    pub fn last_requests(&self, id: ClassId) -> u64 {
+        self.last_count(id, |reading| reading.requests)
+    }
+
+    /// A leaf's, each second.
+    pub fn requests(&self, id: ClassId) -> u64 {
+        self.growth(id, REPORTED, |reading| reading.requests).0
     }
 
     /// Whether a leaf has had no sender of late whose window can be lowered.

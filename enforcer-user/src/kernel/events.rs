@@ -158,8 +158,9 @@ impl Decoder {
                 observations.push(Observation::Surge);
             } else if let Ok(SightingEvent { sighting, amount }) = try_pod_read_unaligned(&event) {
                 // Past this, most have no tally to collect, since the kernel's map is full too.
-                if self.last_heard.len() < 2 * layout::MAX_TALLIES
-                    || self.last_heard.contains_key(&sighting)
+                if !sighting.activity.is_mutation()
+                    && (self.last_heard.len() < 2 * layout::MAX_TALLIES
+                        || self.last_heard.contains_key(&sighting))
                 {
                     self.last_heard.insert(sighting, now);
                 }
@@ -246,6 +247,15 @@ impl Decoder {
             return Some(Observation::TopicName { id: id?, name, source: TopicSource::Metadata });
         }
         let topic = id.map(TopicRef::Id).or(name.map(TopicRef::Name));
+        if activity.is_mutation() {
+            // A topic that takes the broker's default has at least one.
+            let mutation = match activity {
+                Activity::SIZING => Mutation::AtLeast(partition.max(1) as u32),
+                Activity::PLACING => Mutation::AtLeast(partition.max(0) as u32 + 1),
+                _ => Mutation::Delete,
+            };
+            return Some(Observation::Mutation { connection, topic: topic?, mutation });
+        }
         let subject = topic.map(|topic| Subject { topic, partition: partition.try_into().ok() });
         let direction = match activity {
             Activity::PRODUCE => Direction::Produce,

@@ -1,8 +1,9 @@
 //! Reads and writes the programs' maps.
 
 use std::collections::{self, BTreeMap};
+use std::hash::Hash;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use aya::maps::lpm_trie::{Key, LpmTrie};
@@ -12,9 +13,9 @@ use enforcer_ebpf::flow::Flow;
 use enforcer_ebpf::maps::{self, ClassIndex, FlowId, FlowKey, Port, Settings, Trouble};
 use enforcer_ebpf::meter::{Contract, Meter, Nanos, Pace, SECOND, Slot};
 use enforcer_ebpf::packet::Address;
-use enforcer_ebpf::pressure;
 use enforcer_ebpf::strain::Strain;
 use enforcer_ebpf::window::Path;
+use enforcer_ebpf::{gate, pressure};
 use ipnet::IpNet;
 use rustix::time::{ClockId, clock_gettime};
 
@@ -26,9 +27,15 @@ use crate::model::*;
 
 /// How long pressures and tunings outlast the daemon's last reading.
 const LEASE: Nanos = SECOND;
+/// How much of a connection rate can be saved up. It covers the wait for a SYN to be repeated.
+const GATE_BURST: Duration = Duration::from_millis(1500);
+/// A client needs a few connections to start: for the bootstrap, its coordinator and its leader.
+const LEAST_GATE_BURST: Bytes = Bytes(3 * gate::CONNECTION as u64);
+/// Times the target. One request that hangs, or that Kafka's own quota holds, is no sign of load.
+const LONGEST_WAIT: u32 = 4;
 
 /// Lets aya copy a type that `enforcer-ebpf` has shown to be plain bytes.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub(super) struct Raw<T>(pub T);
 
@@ -51,6 +58,8 @@ pub struct Maps {
     ports: Array<MapData, Raw<Port>>,
     destinations: LpmTrie<MapData, Address, ClassIndex>,
     peers: LpmTrie<MapData, Address, u32>,
+    gates: LpmTrie<MapData, Raw<gate::Entrance>, Raw<gate::Gates>>,
+    waits: PerCpuArray<MapData, Raw<Waits>>,
     contracts: Array<MapData, Raw<Contract>>,
     meters: Array<MapData, Raw<Meter>>,
     keys: Array<MapData, Raw<ClassKey>>,
@@ -97,6 +106,8 @@ impl Maps {
             ports: programs.typed("PORTS")?,
             destinations: programs.typed("DESTINATIONS")?,
             peers: programs.typed("PEERS")?,
+            gates: programs.typed("GATES")?,
+            waits: programs.typed("WAITS")?,
             contracts: programs.typed("CONTRACTS")?,
             meters: programs.typed("METERS")?,
             keys: programs.typed("SEATS")?,
@@ -151,12 +162,16 @@ impl Maps {
     pub fn publish(&mut self, policy: &Policy, plan: &Plan) -> Result<()> {
         (0..plan.keys.len() as u32).try_for_each(|id| self.set_contracts(plan, ClassId(id)))?;
         self.set_destinations(plan)?;
+        self.set_gates(plan)?;
         self.current = Settings {
             unqueued: htb::QDISC.into(),
             default_class: self.seats.of(plan.default_class).0,
             destinations: plan.destinations.len() as u32,
             dscp: policy.dscp.into(),
             is_enforcing: (policy.mode == Mode::Enforce).into(),
+            longest_wait: policy.protect.latency.map_or(0, |target| {
+                target.saturating_mul(LONGEST_WAIT).as_micros().try_into().unwrap_or(u32::MAX)
+            }),
             surge: pace(plan.surge),
             lease: now() + LEASE,
             ..self.current
@@ -182,12 +197,49 @@ impl Maps {
     fn set_destinations(&mut self, plan: &Plan) -> Result<()> {
         // IPv4 is mapped into IPv6, but no IPv6 network may take it in.
         let ipv4 = (IpNet::V4(Default::default()), ClassId::HOST);
-        let entry = |(network, class): &(IpNet, ClassId)| (*network, self.seats.of(*class).0);
+        let entry =
+            |(network, class): &(IpNet, ClassId)| (prefix(*network), self.seats.of(*class).0);
         fill(&mut self.destinations, [ipv4].iter().chain(&plan.destinations).map(entry))
     }
 
+    fn set_gates(&mut self, plan: &Plan) -> Result<()> {
+        let entry = |entrance: &Entrance| {
+            let mut gates = gate::Gates {
+                slot: slot(&self.seats, entrance.leaf, Direction::Produce),
+                ..Default::default()
+            };
+            for (raw, one) in gates.all.iter_mut().zip(&entrance.gates) {
+                let rate = Rate((f64::from(one.rate) * f64::from(gate::CONNECTION)).round() as u64);
+                let pace =
+                    pace(Allowance { rate, burst: rate.during(GATE_BURST).max(LEAST_GATE_BURST) });
+                *raw = gate::Gate {
+                    pace,
+                    // What was owed at another rate is forgiven.
+                    id: one.id.0 ^ rate.0,
+                    by_peer: one.by_source.into(),
+                    by_port: one.by_listener.into(),
+                };
+            }
+            let (bits, peer) = prefix(entrance.source);
+            (
+                (u64::BITS + bits, Raw(gate::Entrance { port: entrance.port.into(), peer })),
+                Raw(gates),
+            )
+        };
+        fill(&mut self.gates, plan.entrances.iter().map(entry))
+    }
+
+    /// Since the programs were loaded.
+    pub(super) fn waits(&self) -> Result<Waits> {
+        let add = |all: Waits, Raw(one): &Raw<Waits>| Waits {
+            sum: all.sum.wrapping_add(one.sum),
+            squares: all.squares.wrapping_add(one.squares),
+        };
+        Ok(self.waits.get(&0, 0)?.iter().fold(Waits::default(), add))
+    }
+
     pub(super) fn set_peers(&mut self, peers: &[IpNet]) -> Result<()> {
-        fill(&mut self.peers, peers.iter().take(maps::MAX_PEERS).map(|peer| (*peer, 0)))
+        fill(&mut self.peers, peers.iter().take(maps::MAX_PEERS).map(|peer| (prefix(*peer), 0)))
     }
 
     pub(super) fn set_devices(&mut self, devices: Devices) -> Result<()> {
@@ -237,7 +289,10 @@ impl Maps {
             debt: nanos(throttle.and_then(|throttle| throttle.debt)),
             limit: throttle.map(|throttle| Pace::new(throttle.limit.0, 0)).unwrap_or_default(),
             desk: slot(&self.seats, credit.map_or(id, |credit| credit.desk), direction),
-            padding: 0,
+            bars: pressure.bars,
+            mutations_from: pressure
+                .mutations_from
+                .map_or(0, |at| now() + nanos(Some(at - Instant::now()))),
             oversize: credit.map_or(0, |credit| credit.oversize.map_or(u32::MAX, narrow)),
             fetch_bytes: pressure.fetch_bytes.map_or(0, narrow),
         };
@@ -304,6 +359,9 @@ impl Maps {
                 busiest: Bytes(meter.busiest.most(tick).unwrap_or(0).into()),
                 delay: meter.delay.least(tick).map(|micros| Duration::from_micros(micros.into())),
                 strain: (meter.strain.most(tick).unwrap_or(0) / (Strain::FULL / 100)) as u8,
+                requests: meter.requests.get(),
+                stopped: meter.stopped.get(),
+                gated: meter.gated.get(),
                 ..Reading::default()
             }
         };
@@ -322,16 +380,17 @@ impl Maps {
     }
 }
 
+/// The bits that count, and the address.
+fn prefix(network: IpNet) -> (u32, Address) {
+    ((128 - network.max_prefix_len() + network.prefix_len()).into(), address(network.addr()))
+}
+
 /// Makes `trie` hold just these.
-fn fill(
-    trie: &mut LpmTrie<MapData, Address, u32>,
-    entries: impl Iterator<Item = (IpNet, u32)>,
+fn fill<K: aya::Pod + Eq + Hash, V: aya::Pod>(
+    trie: &mut LpmTrie<MapData, K, V>,
+    entries: impl Iterator<Item = ((u32, K), V)>,
 ) -> Result<()> {
-    let entry = |(network, value): (IpNet, _)| {
-        let bits = 128 - network.max_prefix_len() + network.prefix_len();
-        ((u32::from(bits), address(network.addr())), value)
-    };
-    let wanted: collections::HashMap<_, _> = entries.map(entry).collect();
+    let wanted: collections::HashMap<_, _> = entries.collect();
     for key in trie.keys().collect::<Result<Vec<_>, _>>()? {
         if !wanted.contains_key(&(key.prefix_len(), key.data())) {
             trie.remove(&key)?;

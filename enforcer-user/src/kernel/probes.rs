@@ -138,7 +138,7 @@ fn programs_ahead(netlink: &Netlink, pins: &Pins, device: IfIndex, hook: Hook) -
 }
 
 /// What the driver says, if anything. Unlike `/sys`, this is always of our own network namespace.
-fn speed(interface: &str) -> Option<Rate> {
+pub fn speed(interface: &str) -> Option<Rate> {
     const ETHTOOL_GSET: u32 = 1;
     // `struct ethtool_cmd`, which has the two halves of the Mbit/s apart.
     let (mut command, socket) = ([0u32; 11], UnixDatagram::unbound().ok()?);

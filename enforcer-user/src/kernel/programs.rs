@@ -17,7 +17,7 @@ use super::{Events, Maps};
 pub static OBJECT: &[u8] = aya::include_bytes_aligned!(env!("TC_OBJECT"));
 
 /// All maps that hold anything from one packet to the next, but the log's.
-const PINNED: [&str; 19] = [
+const PINNED: [&str; 22] = [
     "SEATS",
     "USERS",
     "TOPICS",
@@ -27,6 +27,9 @@ const PINNED: [&str; 19] = [
     "PORTS",
     "DESTINATIONS",
     "PEERS",
+    "GATES",
+    "CALLERS",
+    "WAITS",
     "CONTRACTS",
     "PATHS",
     "PRESSURES",

@@ -5,16 +5,19 @@ use std::net::{IpAddr, SocketAddr};
 use anyhow::{Context, Result, ensure};
 use enforcer_ebpf::window::{Path, Scale};
 use netlink_packet_sock_diag::inet::nlas::Nla;
-use netlink_packet_sock_diag::inet::{ExtensionFlags, InetRequest, SocketId, StateFlags};
+use netlink_packet_sock_diag::inet::{
+    ExtensionFlags, InetRequest, InetResponse, SocketId, StateFlags,
+};
 use netlink_packet_sock_diag::{AF_INET, AF_INET6, IPPROTO_TCP, SockDiagMessage};
-use rtnetlink::packet_core::NLM_F_DUMP;
+use rtnetlink::packet_core::{NLM_F_DUMP, NetlinkSerializable};
 
-use super::netlink::{IfIndex, Netlink};
+use super::netlink::{IfIndex, Netlink, is_errno};
 use crate::model::{Endpoints, Policy, UserId};
 
 // From linux/tcp.h and linux/inet_diag.h.
 const TCPI_WSCALE: usize = 6;
 const TCPI_MIN_RTT: usize = 148;
+const SOCK_DESTROY: u16 = 21;
 const NO_COOKIE: [u8; 8] = [0xff; 8];
 
 /// Those in any of `states`, and who made each.
@@ -53,10 +56,12 @@ pub fn broker_user(diag: &Netlink, policy: &Policy) -> Result<Option<UserId>> {
     Ok(first)
 }
 
-/// What a connection's handshake would have told. None if its socket is not here.
-pub fn path(diag: &Netlink, interface: IfIndex, endpoints: &Endpoints) -> Option<Path> {
-    let Endpoints { peer, local } = endpoints;
-    let request = InetRequest {
+fn request(
+    interface: IfIndex,
+    Endpoints { peer, local }: &Endpoints,
+    cookie: [u8; 8],
+) -> SockDiagMessage {
+    SockDiagMessage::InetRequest(InetRequest {
         family: if matches!(peer.ip(), IpAddr::V4(_)) { AF_INET } else { AF_INET6 },
         protocol: IPPROTO_TCP,
         extensions: ExtensionFlags::INFO,
@@ -67,15 +72,50 @@ pub fn path(diag: &Netlink, interface: IfIndex, endpoints: &Endpoints) -> Option
             source_address: local.ip(),
             destination_address: peer.ip(),
             interface_id: interface.0,
-            cookie: NO_COOKIE,
+            cookie,
         },
-    };
-    let reply = diag.ask(SockDiagMessage::InetRequest(request), 0).ok()?.pop()?;
+    })
+}
+
+/// None if its socket is not here.
+fn find(diag: &Netlink, interface: IfIndex, endpoints: &Endpoints) -> Option<Box<InetResponse>> {
+    let reply = diag.ask(request(interface, endpoints, NO_COOKIE), 0).ok()?.pop()?;
     let SockDiagMessage::InetResponse(found) = reply else { return None };
     // For a connection that is gone, the kernel offers its listener.
-    if found.header.socket_id.destination_port != peer.port() {
-        return None;
+    (found.header.socket_id.destination_port == endpoints.peer.port()).then_some(found)
+}
+
+struct Destroy(SockDiagMessage);
+
+impl NetlinkSerializable for Destroy {
+    fn message_type(&self) -> u16 {
+        SOCK_DESTROY
     }
+
+    fn buffer_len(&self) -> usize {
+        self.0.buffer_len()
+    }
+
+    fn serialize(&self, buffer: &mut [u8]) {
+        self.0.serialize(buffer)
+    }
+}
+
+/// Resets a connection at both ends. One that is gone is no error.
+pub fn reset(diag: &Netlink, interface: IfIndex, endpoints: &Endpoints) -> Result<()> {
+    let Some(found) = find(diag, interface, endpoints) else { return Ok(()) };
+    // Without its cookie, this would close the listener if the connection had just gone.
+    match diag.change(Destroy(request(interface, endpoints, found.header.socket_id.cookie)), 0) {
+        Err(error) if is_errno(&error, libc::ENOENT) || is_errno(&error, libc::ESTALE) => Ok(()),
+        done => {
+            done.context("cannot reset a connection (the kernel needs CONFIG_INET_DIAG_DESTROY)")
+        }
+    }
+}
+
+/// What a connection's handshake would have told. None if its socket is not here.
+pub fn path(diag: &Netlink, interface: IfIndex, endpoints: &Endpoints) -> Option<Path> {
+    let found = find(diag, interface, endpoints)?;
     let path = |nla: &Nla| {
         let Nla::TcpInfo(info) = nla else { return None };
         // Two bit fields, the first of which is lowest on little-endian machines.

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{Direction, NameKey, PerDirection, Rate};
+use super::{Direction, EachKey, Frequencies, NameKey, PerDirection, Rate};
 
 /// What must hold, as one key of a `match`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -11,7 +11,15 @@ pub enum Clause {
     /// No such name is known.
     Without(NameKey),
     Source(IpAddr),
-    Direction(Direction),
+    /// Its records go one of these ways, or none of them.
+    Direction(Vec<Direction>),
+    NotDirection(Vec<Direction>),
+}
+
+impl Clause {
+    pub fn is_negated(&self) -> bool {
+        matches!(self, Self::Without(_) | Self::NotDirection(_))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -23,7 +31,8 @@ pub struct Draft {
     /// With none, it is the default.
     pub rules: Vec<Vec<Clause>>,
     pub reservation: PerDirection<Option<Rate>>,
-    /// If there are any, `limit` is for each copy.
-    pub each: Vec<NameKey>,
+    /// If there are any, what follows is for each copy.
+    pub each: Vec<EachKey>,
     pub limit: PerDirection<Option<Rate>>,
+    pub frequencies: Frequencies,
 }

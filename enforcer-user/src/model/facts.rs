@@ -9,7 +9,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::{BrokerId, Bytes, ClassKey, Direction, NameKey, PerDirection};
+use super::{BrokerId, Bytes, ClassKey, Direction, Mutation, NameKey, PerDirection};
 
 /// A name from the wire. It is untrusted, so it prints with anything unusual escaped.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -136,6 +136,14 @@ pub enum Observation {
         group: Name,
         subject: Option<Subject>,
     },
+    /// A connection asked for partitions to be created or deleted.
+    Mutation {
+        connection: ConnectionId,
+        topic: TopicRef,
+        mutation: Mutation,
+    },
+    /// How many partitions each of the cluster's topics has.
+    TopicSizes(Vec<(Name, u32)>),
     TopicName {
         id: TopicId,
         name: Name,
@@ -189,6 +197,9 @@ pub struct Facts {
     pub direction: Option<Direction>,
     pub lag: Option<u64>,
     pub destination: Option<IpNet>,
+    /// In place of `source`: any of this network's addresses that no narrower rule names.
+    #[serde(skip)]
+    pub network: Option<IpNet>,
     /// It is another broker, or its daemon.
     #[serde(default)]
     pub is_peer: bool,

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, PerDirection, Rate};
+use super::{Bytes, PerDirection, Rate, Reason};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ConnectionStatus {
@@ -91,11 +91,27 @@ pub struct Decision {
 #[serde(tag = "by", rename_all = "snake_case")]
 pub enum Hold {
     Nothing,
-    OwnLimit { limit: Rate },
-    ParentLimit { class: String, limit: Rate },
-    SoftLimit { class: String, limit: Rate },
-    LinkFull { share: Rate },
-    Replication { share: Rate },
+    OwnLimit {
+        limit: Rate,
+    },
+    ParentLimit {
+        class: String,
+        limit: Rate,
+    },
+    SoftLimit {
+        class: String,
+        limit: Rate,
+    },
+    LinkFull {
+        share: Rate,
+    },
+    Replication {
+        share: Rate,
+    },
+    /// One of the rates that are not of bytes, `warm_up` or `protect`.
+    Protection {
+        reason: Reason,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,11 +1,15 @@
 //! What the engine wants of the kernel, and what the kernel measures for it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+pub use enforcer_ebpf::pressure::Bars;
+pub use enforcer_ebpf::service::Waits;
 pub use enforcer_ebpf::stored::ClassKey;
 use ipnet::IpNet;
 
-use super::{Bytes, ClassId, Colours, ConnectionId, Direction, Endpoints, PerDirection, Rate};
+use super::{
+    Bytes, ClassId, Colours, ConnectionId, Direction, Endpoints, Entrance, PerDirection, Rate,
+};
 
 /// A token bucket's size and rate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,6 +26,8 @@ pub struct Plan {
     pub shapes: PerDirection<Shape>,
     /// The class of the host's own traffic, by the longest match on its peer.
     pub destinations: Vec<(IpNet, ClassId)>,
+    /// Empty if no class has a connection rate.
+    pub entrances: Vec<Entrance>,
     /// For connections that are not classed yet.
     pub default_class: ClassId,
     /// Incoming traffic beyond this wakes the daemon.
@@ -92,6 +98,9 @@ pub struct Pressure {
     pub throttle: Option<Throttle>,
     pub fetch_bytes: Option<Bytes>,
     pub credit: Option<Credit>,
+    pub bars: Bars,
+    /// When its next request to create or delete partitions may pass.
+    pub mutations_from: Option<Instant>,
 }
 
 /// What to tell the clients of a class that a limit holds back.
@@ -120,6 +129,8 @@ pub enum Change {
     Unassign(ConnectionId),
     /// Drops the kernel's state for a connection that has ended.
     Forget(Endpoints),
+    /// Resets a connection.
+    Disconnect(Endpoints),
     /// Asks a connection's socket for what its handshake would have told.
     Survey(ConnectionId, Endpoints),
     /// Adds a copy, which has the next id.
@@ -153,6 +164,10 @@ pub struct Reading {
     pub delay: Option<Duration>,
     /// The percentage of the time that its most pressed follower has been receiving responses.
     pub strain: u8,
+    pub requests: u64,
+    /// Packets that their senders must repeat: with records, and SYNs.
+    pub stopped: u64,
+    pub gated: u64,
     pub backlog: Bytes,
     pub drops: u64,
 }

@@ -5,6 +5,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::ops::Index;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use enforcer_ebpf::maps::{
     CONTROL_CLASS, CONTROLLER_CLASS, CREDIT_CLASS, HOST_CLASS, REPLICATION_CLASS,
@@ -12,9 +13,7 @@ use enforcer_ebpf::maps::{
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Bytes, Capacity, Condition, Direction, Endpoints, Name, NameKey, PerDirection, Rate, Rule,
-};
+use super::*;
 
 /// A class's position in [`Policy::classes`], and in the kernel's maps. The copies that `each`
 /// makes come after the policy's own classes.
@@ -68,6 +67,8 @@ pub struct Class {
     pub terms: Terms,
     pub scope: Scope,
     pub each: Option<Each>,
+    /// Whether its connections are reset, rather than made to wait for a limit.
+    pub disconnects: bool,
 }
 
 /// What a class's reservation and limits are for.
@@ -88,12 +89,14 @@ pub struct Terms {
     pub limit: PerDirection<Option<Rate>>,
     pub soft_limit: PerDirection<Option<Rate>>,
     pub burst: PerDirection<Option<Bytes>>,
+    pub frequencies: Frequencies,
+    pub warm_up: Option<Duration>,
 }
 
 impl Default for Terms {
     fn default() -> Self {
-        let (reservation, limit, soft_limit, burst) = Default::default();
-        Self { reservation, weight: 1, priority: 0, limit, soft_limit, burst }
+        let (reservation, limit, soft_limit, burst, frequencies, warm_up) = Default::default();
+        Self { reservation, weight: 1, priority: 0, limit, soft_limit, burst, frequencies, warm_up }
     }
 }
 
@@ -103,13 +106,14 @@ pub struct Each {
     pub by: Vec<EachKey>,
     /// For each copy.
     pub limit: PerDirection<Option<Rate>>,
+    pub frequencies: Frequencies,
     /// For the copies that `set` has given other terms, by their names as they print.
     pub overridden: BTreeMap<String, Terms>,
 }
 
 impl Each {
     pub fn new(by: Vec<EachKey>, limit: PerDirection<Option<Rate>>) -> Self {
-        Self { by, limit, overridden: BTreeMap::new() }
+        Self { by, limit, frequencies: Frequencies::default(), overridden: BTreeMap::new() }
     }
 
     /// What a copy goes by in its path. Connections that have no copy of their own share one.
@@ -118,10 +122,11 @@ impl Each {
     }
 
     pub fn terms(&self, label: &str) -> Terms {
-        self.overridden
-            .get(label)
-            .copied()
-            .unwrap_or(Terms { limit: self.limit, ..Terms::default() })
+        self.overridden.get(label).copied().unwrap_or(Terms {
+            limit: self.limit,
+            frequencies: self.frequencies,
+            ..Terms::default()
+        })
     }
 
     /// Whether a connection's copy depends on where most of its records go.
@@ -215,6 +220,7 @@ pub struct Policy {
     pub broker_user: Option<String>,
     pub capacity: PerDirection<Capacity>,
     pub dscp: bool,
+    pub protect: Protection,
     /// Where they are served.
     pub metrics: Option<SocketAddr>,
     pub listeners: Vec<Listener>,
@@ -339,6 +345,26 @@ impl Policy {
             if let Condition::Destination(networks) = one { Some(networks) } else { None }
         });
         networks.flatten().copied().collect()
+    }
+
+    /// Every network that a `source` names, and those of all addresses.
+    pub fn sources(&self) -> BTreeSet<IpNet> {
+        let networks = self.conditions().filter_map(|one| {
+            if let Condition::Source(networks) = one { Some(networks) } else { None }
+        });
+        networks
+            .flatten()
+            .copied()
+            .chain([IpNet::V4(Default::default()), IpNet::V6(Default::default())])
+            .collect()
+    }
+
+    /// Whether any class, or its copies, has such a rate.
+    pub fn has(&self, rate: impl Fn(Frequencies) -> Option<Frequency>) -> bool {
+        let all = self.classes.iter().flat_map(|class| {
+            class.each.iter().map(|each| each.frequencies).chain([class.terms.frequencies])
+        });
+        all.filter_map(rate).next().is_some()
     }
 
     /// Every number that a `lag_above` names, in order.

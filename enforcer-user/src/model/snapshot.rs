@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, Mode, OverrideStatus, PerDirection, ProcessId, Rate, Scope};
+use super::*;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Colours {
@@ -34,6 +34,8 @@ pub struct Forecast {
     /// What replication needs in each direction for this broker's produce reservations.
     pub copies: Rate,
     pub classes: Vec<ClassForecast>,
+    /// What `protect` does, in words.
+    pub protections: Vec<String>,
     pub warnings: Vec<String>,
 }
 
@@ -47,6 +49,11 @@ pub struct ClassForecast {
     pub rules: Vec<String>,
     /// The keys that it is divided by.
     pub each: Vec<String>,
+    #[serde(flatten)]
+    pub frequencies: Frequencies,
+    pub each_frequencies: Frequencies,
+    pub warm_up_seconds: Option<u64>,
+    pub disconnects: bool,
     #[serde(flatten)]
     pub directions: PerDirection<ShareForecast>,
 }
@@ -80,6 +87,8 @@ pub struct Snapshot {
     /// The most that may be borrowed to produce, while that gives way to replication.
     #[serde(default)]
     pub produce_borrowing: Option<Rate>,
+    #[serde(default)]
+    pub broker: BrokerCondition,
     /// The payload of clients that have shown no client id, user or topic.
     #[serde(default)]
     pub unidentified: PerDirection<Bytes>,
@@ -161,6 +170,8 @@ pub struct ClassStatus {
     pub scope: Scope,
     pub connections: usize,
     #[serde(flatten)]
+    pub frequencies: Frequencies,
+    #[serde(flatten)]
     pub directions: PerDirection<Traffic>,
 }
 
@@ -176,6 +187,11 @@ pub struct Traffic {
     pub credit: Bytes,
     pub backlog: Bytes,
     pub drops: u64,
+    /// In the produce direction, where they travel: so far, and over the last second.
+    pub requests: u64,
+    pub requests_per_second: u64,
+    /// Connections that were reset for being over a limit.
+    pub disconnects: u64,
     /// For a parent, the longest below it.
     pub queue_delay_seconds: f64,
     pub held_back: Option<Reason>,
@@ -196,6 +212,12 @@ pub enum Reason {
     SoftLimit,
     LinkFull,
     Replication,
+    BrokerLatency,
+    DiskFree,
+    RequestRate,
+    WarmUp,
+    MutationRate,
+    ConnectionRate,
     ChildLimit,
 }
 

@@ -27,7 +27,14 @@ pub fn forecast(forecast: &Forecast) -> String {
             forecast.copies
         )
     });
-    Direction::BOTH.map(section).into_iter().chain(copies).collect::<Vec<_>>().join("\n")
+    let protections = forecast.protections.iter().map(|line| format!("{line}\n"));
+    Direction::BOTH
+        .map(section)
+        .into_iter()
+        .chain(copies)
+        .chain(protections)
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 /// The settings that most classes do not have.
@@ -42,7 +49,16 @@ fn extras(class: &ClassForecast, direction: Direction) -> String {
         (class.priority != 0).then(|| format!("priority {}", class.priority)),
         share.soft_limit.map(|limit| format!("soft limit {limit}")),
         share.limit.and(share.burst).map(|burst| format!("burst {burst}")),
+        class.warm_up_seconds.map(|seconds| format!("warm-up {seconds} s")),
+        class.disconnects.then(|| "disconnects".into()),
         each,
     ];
-    extras.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    let own = class.frequencies.listed().map(|(key, rate)| format!("{key} {rate}"));
+    let of_copies = class.each_frequencies.listed().map(|(key, rate)| format!("{key} {rate} each"));
+    extras
+        .into_iter()
+        .flatten()
+        .chain(own.chain(of_copies).filter(|_| direction == Direction::Produce))
+        .collect::<Vec<_>>()
+        .join(", ")
 }

@@ -1,6 +1,6 @@
 //! The text of `connections`, `topics` and `explain`.
 
-use super::table::table;
+use super::table::{table, why_held};
 use crate::model::*;
 
 /// Keeps a row on one line. `--json` has everything.
@@ -123,6 +123,7 @@ pub fn explanation(explanation: &Explanation) -> String {
                     "{direction}: replication needs the bandwidth, so its class's share is {share}\n"
                 )
             }
+            Hold::Protection { reason } => format!("{direction}: {}\n", why_held(*reason)),
             Hold::LinkFull { share } => {
                 format!("{direction}: the link is full, and its class's share is {share}\n")
             }

@@ -153,7 +153,21 @@ impl Page<'_> {
         self.of_traffic("dropped_packets_total", "Packets that found its queue full.", |one| {
             plain(one.drops as f64)
         })?;
+        self.of_traffic(
+            "disconnects_total",
+            "Connections that were reset for being over a limit, once there are any.",
+            |one| (one.disconnects > 0).then(|| (Vec::new(), one.disconnects as f64)),
+        )?;
         let classes = &self.snapshot.classes;
+        self.add(
+            "class_requests_total",
+            "Requests.",
+            classes.iter().map(|one| (class_labels(one), one.directions.produce.requests as f64)),
+        )?;
+        let limits = classes
+            .iter()
+            .filter_map(|one| Some((class_labels(one), one.frequencies.request_rate?.into())));
+        self.add("class_request_limit_per_second", "Its request_rate, if it has one.", limits)?;
         self.add(
             "class_weight",
             "Its share of the spare, against its siblings.",
@@ -199,6 +213,32 @@ impl Page<'_> {
             "The daemon's version.",
             [labelled("version", env!("CARGO_PKG_VERSION"), 1.0)],
         )?;
+        let BrokerCondition { latency, disk } = self.snapshot.broker;
+        let watched = [
+            (
+                "broker_latency_seconds",
+                "How long the broker takes to answer producers.",
+                latency.map(|one| one.seconds),
+            ),
+            (
+                "broker_borrowing_bytes_per_second",
+                "What that leaves to borrow in each direction, while it is less than the link.",
+                latency.and_then(|one| Some(one.borrowing?.0 as f64)),
+            ),
+            (
+                "disk_free_bytes",
+                "Of the volume that is closest to its watermarks.",
+                disk.map(|one| one.volume.free.0 as f64),
+            ),
+            (
+                "disk_room_ratio",
+                "From 1 at the slow watermark to 0 at the stop.",
+                disk.map(|one| one.room),
+            ),
+        ];
+        watched.into_iter().try_for_each(|(name, help, value)| {
+            self.add(name, help, value.into_iter().flat_map(plain))
+        })?;
         let gauges = [
             ("config_hash", "A hash of the file in force.", configuration.hash),
             (

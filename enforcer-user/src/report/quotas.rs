@@ -40,7 +40,7 @@ pub fn import_remarks(import: &Import, bootstrap: &[String], properties: Option<
             .join(",")
     };
     let mut text = format!(
-        "# {} classes take the place of {} entities' byte rates.\n",
+        "# There are {} classes. They take the place of {} entities' byte rates.\n",
         import.classes.len(),
         import.replaced.len()
     );

@@ -1,7 +1,7 @@
 //! The text of `status`.
 
 use super::table::{contract, heading, held_by, table};
-use crate::model::{ClassStatus, Direction, Mode, Scope, Snapshot};
+use crate::model::{ClassStatus, Direction, Disk, Latency, Mode, Scope, Snapshot};
 
 const HEADINGS: [&str; 13] = [
     "CLASS",
@@ -71,6 +71,43 @@ pub fn status(snapshot: &Snapshot) -> String {
     }
     sections.extend(snapshot.produce_borrowing.map(|rate| {
         format!("replication needs the bandwidth, so at most {rate} is borrowed to produce\n")
+    }));
+    let counted = snapshot.classes.iter().filter_map(|class| {
+        let [produce, fetch] = Direction::BOTH.map(|one| &class.directions[one]);
+        let (limit, resets) =
+            (class.frequencies.request_rate, produce.disconnects + fetch.disconnects);
+        let cells = [
+            class.path.clone(),
+            format!("{}/s", produce.requests_per_second),
+            limit.map_or("-".into(), |rate| rate.to_string()),
+            resets.to_string(),
+        ];
+        (limit.is_some() || resets > 0).then(|| cells.into())
+    });
+    let counted: Vec<_> = counted.collect();
+    sections.extend(
+        (!counted.is_empty())
+            .then(|| table(&["CLASS", ">REQUESTS", ">REQUEST RATE", ">DISCONNECTS"], counted)),
+    );
+    sections.extend(snapshot.broker.latency.map(
+        |Latency { seconds, target_seconds, borrowing }| {
+            let effect = borrowing
+                .map(|rate| format!(", and at most {rate} is borrowed each way"))
+                .unwrap_or_default();
+            format!(
+                "the broker answers producers in {:.1} ms, against a target of {} ms{effect}\n",
+                seconds * 1e3,
+                target_seconds * 1e3
+            )
+        },
+    ));
+    sections.extend(snapshot.broker.disk.map(|Disk { volume, room }| {
+        let effect = match room {
+            1.0.. => "",
+            ..=0.0 => ", so producers are stopped",
+            _ => ", so producers are slowed",
+        };
+        format!("the fullest volume has {} free of {}{effect}\n", volume.free, volume.size)
     }));
     if snapshot.unnamed_topics > 0 {
         sections.push(format!(

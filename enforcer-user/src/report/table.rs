@@ -39,6 +39,30 @@ pub fn held_by(reason: Option<Reason>) -> &'static str {
         Some(Reason::SoftLimit) => "soft",
         Some(Reason::LinkFull) => "link",
         Some(Reason::Replication) => "replicas",
+        Some(Reason::BrokerLatency) => "latency",
+        Some(Reason::DiskFree) => "disk",
+        Some(Reason::RequestRate) => "requests",
+        Some(Reason::WarmUp) => "warm-up",
+        Some(Reason::MutationRate) => "mutation",
+        Some(Reason::ConnectionRate) => "connects",
         Some(Reason::ChildLimit) => "child",
+    }
+}
+
+/// In full.
+pub fn why_held(reason: Reason) -> &'static str {
+    match reason {
+        Reason::OwnLimit => "held back by its own limit",
+        Reason::ParentLimit => "held back by the limit of a class above it",
+        Reason::SoftLimit => "held back by a soft limit, since others want the bandwidth",
+        Reason::LinkFull => "held to its share, since the link is full",
+        Reason::Replication => "held back, since replication needs the bandwidth",
+        Reason::BrokerLatency => "held back, since the broker is slower than `protect.latency`",
+        Reason::DiskFree => "held back, since a volume has less space than `protect.disk_free`",
+        Reason::RequestRate => "held back by a `request_rate`",
+        Reason::WarmUp => "held back by a `warm_up`",
+        Reason::MutationRate => "creating and deleting partitions must wait for a `mutation_rate`",
+        Reason::ConnectionRate => "new connections must wait for a `connection_rate`",
+        Reason::ChildLimit => "a class in it is held back by its own limit",
     }
 }

@@ -21,6 +21,17 @@
           <version>4.4.0</version>
         </dependency>
         <dependency>
+          <groupId>io.strimzi</groupId>
+          <artifactId>kafka-quotas-plugin</artifactId>
+          <version>0.4.0</version>
+          <exclusions>
+            <exclusion>
+              <groupId>*</groupId>
+              <artifactId>*</artifactId>
+            </exclusion>
+          </exclusions>
+        </dependency>
+        <dependency>
           <groupId>org.slf4j</groupId>
           <artifactId>slf4j-simple</artifactId>
           <version>1.7.36</version>

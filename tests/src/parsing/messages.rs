@@ -353,6 +353,59 @@ fn api_versions(version: i16, correlation: i32, _: &[Topic]) -> Exchange {
     if version >= 3 { exchange.with("software lib 1.2") } else { exchange }
 }
 
+fn create_topics(version: i16, correlation: i32, topics: &[Topic]) -> Exchange {
+    use create_topics_request::*;
+    let placed = CreatableReplicaAssignment::default()
+        .with_partition_index(4)
+        .with_broker_ids(vec![BrokerId(1); 2]);
+    let setting = CreatableTopicConfig::default().with_name(text("retention.ms")).with_value(None);
+    let topic = |topic: &Topic| {
+        let one = CreatableTopic::default().with_name(topic.parts(false).0).with_num_partitions(12);
+        one.with_assignments(vec![placed.clone()])
+            .with_configs(vec![setting.clone()])
+            .with_unknown_tagged_fields(tags(version >= 5))
+    };
+    let request = CreateTopicsRequest::default().with_topics(topics.iter().map(topic).collect());
+    let lines =
+        topics.iter().flat_map(|topic| [5, 12].map(|size| format!("size {} {size}", topic.name)));
+    lines.fold(exchange(version, correlation, request, Default::default()), |all, line| {
+        all.with(&line)
+    })
+}
+
+fn delete_topics(version: i16, correlation: i32, topics: &[Topic]) -> Exchange {
+    let by_id = |topic: &Topic| {
+        delete_topics_request::DeleteTopicState::default().with_name(None).with_topic_id(topic.id())
+    };
+    let request = match version {
+        6.. => DeleteTopicsRequest::default().with_topics(topics.iter().map(by_id).collect()),
+        _ => DeleteTopicsRequest::default()
+            .with_topic_names(topics.iter().map(|topic| topic.parts(false).0).collect()),
+    };
+    let lines = topics.iter().map(|topic| format!("delete {}", topic.label(version >= 6)));
+    lines.fold(exchange(version, correlation, request, Default::default()), |all, line| {
+        all.with(&line)
+    })
+}
+
+fn create_partitions(version: i16, correlation: i32, topics: &[Topic]) -> Exchange {
+    use create_partitions_request::*;
+    let placed = (version % 2 == 0)
+        .then(|| vec![CreatePartitionsAssignment::default().with_broker_ids(vec![BrokerId(1)])]);
+    let topic = |topic: &Topic| {
+        CreatePartitionsTopic::default()
+            .with_name(topic.parts(false).0)
+            .with_count(30)
+            .with_assignments(placed.clone())
+    };
+    let request =
+        CreatePartitionsRequest::default().with_topics(topics.iter().map(topic).collect());
+    let lines = topics.iter().map(|topic| format!("size {} 30", topic.name));
+    lines.fold(exchange(version, correlation, request, Default::default()), |all, line| {
+        all.with(&line)
+    })
+}
+
 /// A handshake and its tokens, each with the error code that answers it. Version -1 is bare tokens.
 pub fn login(version: i16, mechanism: &str, tokens: &[(&str, i16)]) -> Vec<Exchange> {
     let request = SaslHandshakeRequest::default().with_mechanism(text(mechanism));
@@ -413,6 +466,9 @@ pub fn all(topics: &[Topic]) -> Vec<(String, Exchange)> {
     add!(ConsumerGroupHeartbeatRequest, consumer_heartbeat);
     add!(ShareGroupHeartbeatRequest, share_heartbeat);
     add!(FindCoordinatorRequest, find_coordinator);
+    add!(CreateTopicsRequest, create_topics);
+    add!(DeleteTopicsRequest, delete_topics);
+    add!(CreatePartitionsRequest, create_partitions);
     add!(ApiVersionsRequest, api_versions);
     add!(HeartbeatRequest with group());
     add!(LeaveGroupRequest with group());

@@ -57,14 +57,18 @@ impl Host for Recorder {
             Activity::PRODUCE => "produce",
             Activity::FETCH => "fetch",
             Activity::GROUP => "group",
+            Activity::SIZING | Activity::PLACING => "size",
+            Activity::DELETING => "delete",
             _ => "name",
         };
         let words = [
             Some(verb.to_owned()),
             names.get(&sighting.group).cloned(),
             id,
-            names.get(&sighting.topic.name).cloned(),
-            (sighting.partition >= 0).then(|| sighting.partition.to_string()),
+            names.get(&sighting.topic.name).filter(|name| !name.is_empty()).cloned(),
+            (sighting.partition >= 0).then(|| {
+                (sighting.partition + i32::from(sighting.activity == Activity::PLACING)).to_string()
+            }),
         ];
         let line = words.into_iter().flatten().collect::<Vec<_>>().join(" ");
         let mut learnt = self.learnt.borrow_mut();

@@ -15,6 +15,7 @@ mod migration;
 mod neighbours;
 mod overrides;
 mod parser;
+mod protection;
 mod reload;
 mod restart;
 mod rewriting;

@@ -43,7 +43,7 @@ fn a_suggested_file_fits_and_a_flood_is_capped(lab: &Lab, jvm: &Jvm) -> Result<(
 fn imported_limits_are_the_brokers(lab: &Lab) -> Result<()> {
     let mut migration = Migration::set_quotas(lab)?;
     let (classes, remarks) = migration.await_import(|_| true)?;
-    assert!(remarks.contains("request_percentage=250 is not a byte rate"), "{remarks}");
+    assert!(remarks.contains("request_percentage=250 has nothing like it"), "{remarks}");
     assert!(!(classes.clone() + &remarks).contains('\u{1b}'));
 
     // Echoing stands in for the 400 starts of a JVM. Some of the lines are run below.

@@ -11,8 +11,8 @@ use crate::maps::{self, Classes, DESTINATIONS, PEERS, PORTS};
 
 /// In place of a leaf: leave the packet alone.
 pub const UNTOUCHED: u32 = 0;
-/// In place of a leaf: the packet repeats one that is still queued.
-pub const NEEDLESS: u32 = 1;
+/// In place of a leaf: the packet repeats one that is still queued, or its sender is to repeat it later.
+pub const DROPPED: u32 = 1;
 
 #[inline(always)]
 pub fn leaf<const INCOMING: bool>(packet: &Packet) -> u32 {
@@ -54,6 +54,18 @@ pub fn leaf<const INCOMING: bool>(packet: &Packet) -> u32 {
     maps::contract(slot).map_or(UNTOUCHED, |contract| packet.queue(contract))
 }
 
+/// Notes that a packet has left our queue for the broker.
+#[inline(never)]
+pub fn delivered(packet: &Packet) {
+    let mut segment = Segment::default();
+    if dissect(packet, &mut segment) == Kind::Tcp
+        && segment.len != 0
+        && let Some(flow) = listener::find::<true>(&segment)
+    {
+        flow.served_from = packet.now;
+    }
+}
+
 /// Not inlined, which keeps the headers off the stack that the parser needs.
 #[inline(never)]
 fn dissect(packet: &Packet, segment: &mut Segment) -> Kind {
@@ -78,7 +90,7 @@ fn port<const INCOMING: bool>(segment: &Segment) -> Port {
 
 /// Not inlined, which keeps its key off the stack that the parser needs.
 #[inline(never)]
-fn is_peer<const INCOMING: bool>(segment: &Segment) -> bool {
+pub fn is_peer<const INCOMING: bool>(segment: &Segment) -> bool {
     let peer = if INCOMING { segment.source } else { segment.destination };
     PEERS.get(&Key::new(128, peer)).is_some()
 }

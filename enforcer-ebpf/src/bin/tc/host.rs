@@ -102,6 +102,10 @@ impl Host for Packet {
         let send = |amount: &Amount, urgency| {
             maps::send(&SightingEvent { sighting: *sighting, amount: *amount }, urgency)
         };
+        if sighting.activity.is_mutation() {
+            send(amount, Urgency::News);
+            return;
+        }
         match value(TALLIES.get_ptr_mut(sighting)) {
             Some(tally) => tally.add(amount, self.now, self.settings.leisure, send),
             // The daemon removes the tallies that it has heard of, so no other may exist.

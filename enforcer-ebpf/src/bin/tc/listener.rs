@@ -11,7 +11,8 @@ use enforcer_ebpf::meter::Nanos;
 use enforcer_ebpf::packet::{Segment, window_scale};
 use enforcer_ebpf::window::Scale;
 
-use crate::classify::UNTOUCHED;
+use crate::classify::{DROPPED, UNTOUCHED};
+use crate::gates;
 use crate::host::Packet;
 use crate::maps::{self, FLOWS, HANDSHAKES, value};
 use crate::shape::shape;
@@ -50,7 +51,11 @@ pub fn leaf<const INCOMING: bool>(packet: &Packet, segment: &Segment, mut port: 
     let (skb, now) = (packet.skb, packet.now);
     let mut flow = find::<INCOMING>(segment);
     if flow.is_none() || segment.has(Segment::SYN) {
-        (if INCOMING { ke_open_in } else { ke_open_out })(skb, segment, &mut port, now);
+        let verdict =
+            (if INCOMING { ke_open_in } else { ke_open_out })(skb, segment, &mut port, now);
+        if INCOMING && verdict == DROPPED {
+            return DROPPED;
+        }
         flow = find::<INCOMING>(segment);
     }
     let Some(flow) = flow.filter(|_| !segment.has(Segment::SYN)) else { return UNTOUCHED };
@@ -75,7 +80,7 @@ pub fn leaf<const INCOMING: bool>(packet: &Packet, segment: &Segment, mut port: 
 
 // The next three are not inlined, which keeps their keys off the stack that the parser needs.
 #[inline(never)]
-fn find<const INCOMING: bool>(segment: &Segment) -> Option<&'static mut Flow> {
+pub fn find<const INCOMING: bool>(segment: &Segment) -> Option<&'static mut Flow> {
     value(FLOWS.get_ptr_mut(&FlowKey::of(segment, INCOMING)))
 }
 
@@ -93,6 +98,10 @@ fn report<const INCOMING: bool>(segment: &Segment, flow: &mut Flow, now: Nanos) 
 fn open<const INCOMING: bool>(packet: &Packet, segment: &Segment, port: &Port) -> u32 {
     let key = FlowKey::of(segment, INCOMING);
     if segment.has(Segment::SYN) {
+        let is_calling = INCOMING && !segment.has(Segment::ACK);
+        if is_calling && !gates::admits(packet, segment) && packet.settings.is_enforcing != 0 {
+            return DROPPED;
+        }
         shake_hands::<INCOMING>(packet, segment, &key);
     } else {
         new_flow(packet, segment, &key, *port);

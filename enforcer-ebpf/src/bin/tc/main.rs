@@ -2,13 +2,14 @@
 //!
 //! `ke_ingress` and `ke_egress` sit on the broker's interface. HTB works only on the way out of a
 //! device, so incoming packets make a detour through a veth pair, and `ke_return` on its far end
-//! hands them back. A failed look-up passes a packet, and only a copy of a queued one is dropped.
+//! hands them back. A failed look-up passes a packet, and none is dropped that its sender will not repeat.
 
 #![no_std]
 #![no_main]
 #![expect(clippy::needless_borrows_for_generic_args, reason = "a copy would not fit on the stack")]
 
 mod classify;
+mod gates;
 mod host;
 mod listener;
 mod maps;
@@ -42,6 +43,9 @@ fn ke_ingress(context: TcContext) -> i32 {
             ((*skb).tc_index, (*skb).priority) = (0, 0);
             // Only packets for this host left, but a bridge or bond may judge their address anew.
             let _ = context.change_type(PACKET_HOST);
+            if let Some(settings) = maps::SETTINGS.get(0).filter(|one| one.longest_wait != 0) {
+                classify::delivered(&Packet { skb, settings, now: bpf_ktime_get_ns() });
+            }
             return NEXT;
         }
         if (*skb).pkt_type != PACKET_HOST {
@@ -77,7 +81,7 @@ fn detour(packet: &Packet, leaf: u32) -> i32 {
             }
             return NEXT;
         }
-        if leaf == classify::NEEDLESS {
+        if leaf == classify::DROPPED {
             return TC_ACT_SHOT;
         }
         ((*skb).tc_index, (*skb).priority) = (SHAPED, leaf);

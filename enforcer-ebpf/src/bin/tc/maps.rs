@@ -8,10 +8,12 @@ use aya_ebpf::btf_maps::{Array, HashMap, LpmTrie, LruHashMap, PerCpuArray, RingB
 use aya_ebpf::macros::btf_map;
 use enforcer_ebpf::arch::Shared;
 use enforcer_ebpf::flow::{Flow, Handshake, Tally, Urgency};
+use enforcer_ebpf::gate::{BucketKey, Entrance, Gates};
 use enforcer_ebpf::maps::*;
 use enforcer_ebpf::meter::{Bucket, Contract, Meter, Nanos, SECOND, Slot, Tree};
 use enforcer_ebpf::packet::Address;
 use enforcer_ebpf::pressure::{Pressure, Surge};
+use enforcer_ebpf::service::Waits;
 use enforcer_ebpf::stored::ClassKey;
 use enforcer_ebpf::watchdog::Watchdog;
 use enforcer_ebpf::window::Path;
@@ -30,6 +32,8 @@ pub static DESTINATIONS: LpmTrie<Address, ClassIndex, { MAX_DESTINATIONS + 2 }, 
 /// The brokers that this one replicates from through their client listeners.
 #[btf_map]
 pub static PEERS: LpmTrie<Address, u32, { MAX_PEERS + 1 }, ON_DEMAND> = LpmTrie::new();
+#[btf_map]
+pub static GATES: LpmTrie<Entrance, Gates, { MAX_ENTRANCES + 1 }, ON_DEMAND> = LpmTrie::new();
 #[btf_map]
 static CONTRACTS: Array<Contract, SLOTS> = Array::new();
 #[btf_map]
@@ -58,6 +62,8 @@ pub static TALLIES: HashMap<Sighting, Tally, MAX_TALLIES, ON_DEMAND> = HashMap::
 #[btf_map]
 static TROUBLES: PerCpuArray<u64, { Trouble::ALL.len() }> = PerCpuArray::new();
 #[btf_map]
+pub static WAITS: PerCpuArray<Waits, 1> = PerCpuArray::new();
+#[btf_map]
 static EVENTS: RingBuf<u64, EVENT_RING_BYTES> = RingBuf::new();
 
 // The kernel's own. The daemon deletes from FLOWS, and fills it in an upgrade.
@@ -65,6 +71,8 @@ static EVENTS: RingBuf<u64, EVENT_RING_BYTES> = RingBuf::new();
 pub static FLOWS: HashMap<FlowKey, Flow, MAX_FLOWS, ON_DEMAND> = HashMap::new();
 #[btf_map]
 pub static HANDSHAKES: LruHashMap<FlowKey, Handshake, MAX_HANDSHAKES> = LruHashMap::new();
+#[btf_map]
+pub static CALLERS: LruHashMap<BucketKey, Bucket, MAX_CALLERS> = LruHashMap::new();
 /// Linux 6.1 takes no map's new value from what a global function was passed.
 #[btf_map]
 pub static NEW_NAME: PerCpuArray<Name, 1> = PerCpuArray::new();

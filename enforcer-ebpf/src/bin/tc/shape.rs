@@ -7,11 +7,13 @@ use enforcer_ebpf::lane::{MOVE_GRACE, SMALL_FRAME, STANDBY_GRACE};
 use enforcer_ebpf::maps::{CONTROL_CLASS, CREDIT_CLASS, ClassIndex, REPLICATION_CLASS, slot};
 use enforcer_ebpf::meter::{self, Colour, Contract, MILLISECOND, Nanos, Pace, SECOND};
 use enforcer_ebpf::packet::{Segment, Seq};
+use enforcer_ebpf::pressure::{Bars, Postponement};
+use enforcer_ebpf::service::SHORT_ANSWER;
 use enforcer_ebpf::{edit, window};
 
-use crate::classify::{NEEDLESS, UNTOUCHED};
+use crate::classify::{DROPPED, UNTOUCHED};
 use crate::host::Packet;
-use crate::maps::{self, ASSIGNED, Classes, PATHS, value};
+use crate::maps::{self, ASSIGNED, Classes, PATHS, WAITS, value};
 
 /// What one connection may send as control traffic: a login, a join and its heartbeats.
 const SMALL_TALK: Pace = Pace::new(2000, 32_000);
@@ -41,11 +43,15 @@ pub fn shape<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mu
         let ends = segment.has(Segment::FIN | Segment::RST);
         return if ends { flow.half(INCOMING).lane.queued_in() } else { UNTOUCHED };
     }
+    if INCOMING && must_wait(packet, segment, flow) {
+        flow.conversation.take_spot(true);
+        return DROPPED;
+    }
     let fresh = flow.half(INCOMING).sequence.pass(segment);
     if fresh.before(segment.end()) {
         account::<INCOMING>(packet, segment, flow);
     } else if INCOMING && is_needless(packet, segment, flow) {
-        return NEEDLESS;
+        return DROPPED;
     }
     edit::<INCOMING>(packet, segment, flow, fresh);
     steer::<INCOMING>(packet, segment, flow)
@@ -60,10 +66,52 @@ fn observe<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut 
     if segment.len == 0 {
         return UNTOUCHED;
     }
+    flow.conversation.asked.take_mutation();
+    if INCOMING {
+        let requests = flow.conversation.asked.take_count();
+        maps::meter(slot(flow.class, true)).map(|meter| meter.requests.add(requests.into()));
+        flow.served_from = packet.now;
+    } else {
+        time_answer(packet, segment, flow);
+    }
     let is_small_talk = flow.conversation.is_small_talk(segment, INCOMING);
     let slot = slot(if is_small_talk { CONTROL_CLASS } else { flow.class }, INCOMING);
     meter::mark(&mut Classes, slot, packet.now, segment.len, packet.headers(segment));
     packet.settings.unqueued
+}
+
+/// Whether a segment has records that there is no room for, or a mutation ahead of its rate.
+#[inline(always)]
+fn must_wait(packet: &Packet, segment: &Segment, flow: &mut Flow) -> bool {
+    let (slot, mutation) = (slot(flow.class, true), flow.conversation.asked.take_mutation());
+    let Some(pressure) = packet.pressure(slot) else { return false };
+    // The first one that waits holds up those behind it.
+    if let Some(at) = mutation.filter(|_| packet.now >= flow.postponed.until) {
+        flow.postponed = Postponement { until: pressure.mutations_from, at, padding: 0 };
+    }
+    if pressure.bars == Bars::RECORDS && flow.brings_records(segment) {
+        maps::meter(slot).map(|meter| meter.stopped.add(1));
+        return true;
+    }
+    packet.now < flow.postponed.until
+        && pressure.mutations_from != 0
+        && segment.covers(flow.postponed.at)
+}
+
+#[inline(always)]
+fn time_answer(packet: &Packet, segment: &Segment, flow: &mut Flow) {
+    if packet.settings.longest_wait == 0 {
+        return flow.served_from = 0;
+    }
+    let from = core::mem::replace(&mut flow.served_from, packet.now);
+    if from != 0
+        && segment.len < SHORT_ANSWER
+        && flow.class > CREDIT_CLASS
+        && flow.only_produces()
+        && let Some(waits) = value(WAITS.get_ptr_mut(0))
+    {
+        waits.add(packet.now.saturating_sub(from), packet.settings.longest_wait);
+    }
 }
 
 /// Notes what the segment says of the other direction, and lowers the window that it offers there.
@@ -123,6 +171,11 @@ fn account<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut 
     let (slot, now) = (slot(flow.class, INCOMING), packet.now);
     flow.half(!INCOMING).turn.end();
     let (Some(meter), tick) = (maps::meter(slot), packet.settings.tick) else { return };
+    if !INCOMING {
+        time_answer(packet, segment, flow);
+    } else if let requests @ 1.. = flow.take_requests() {
+        meter.requests.add(requests.into());
+    }
     if INCOMING && let Some(time) = flow.timer.receive(segment.end(), now) {
         meter.delay.note_least(tick, flow.path.sample(time));
     }
@@ -200,12 +253,16 @@ fn steer<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut Fl
     let wire_bytes = segment.len + headers;
     let is_small_talk = flow.conversation.is_small_talk(segment, INCOMING);
     let frame_bytes = flow.conversation.frame_bytes(INCOMING);
+    let bars = packet.pressure(own).map_or(Bars::NONE, |pressure| pressure.bars);
+    let is_barred = bars == Bars::SHORTCUTS
+        || (bars == Bars::GREEN_RECORDS
+            && if INCOMING { flow.brings_records(segment) } else { !is_small_talk });
     let half = flow.half(INCOMING);
     let frame_bytes = if frame_bytes == 0 { half.turn.bytes() } else { frame_bytes };
-    let is_small = frame_bytes.max(segment.len) <= SMALL_FRAME;
+    let may_skip = frame_bytes.max(segment.len) <= SMALL_FRAME && !is_barred;
 
     let is_control = is_small_talk
-        && is_small
+        && may_skip
         && half.lane.queued_in() == 0
         && half.small_talk.take(&SMALL_TALK, now, segment.len)
         && meter::take_lane(&mut Classes, control, now, wire_bytes);
@@ -215,7 +272,7 @@ fn steer<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut Fl
         let on_credit = half.turn.is_on_credit();
         let green = || {
             let may =
-                is_small && !on_credit && meter::take_lane(&mut Classes, own, now, wire_bytes);
+                may_skip && !on_credit && meter::take_lane(&mut Classes, own, now, wire_bytes);
             if may { contract.green_leaf } else { 0 }
         };
         let grace =

@@ -137,7 +137,7 @@ impl Connections {
             Observation::Group { connection, group, subject } => {
                 self.note_group(now, connection, group, subject)
             }
-            Observation::Surge => {}
+            Observation::Surge | Observation::Mutation { .. } | Observation::TopicSizes(_) => {}
             Observation::Brokers(brokers) => self.locate(brokers),
             Observation::Members(members) => {
                 self.groups.replace_members(now, members, &mut self.to_identify)

@@ -5,6 +5,8 @@ use proptest::prelude::*;
 use super::*;
 use crate::config;
 
+const MUTATIONS: &str = "controller_mutation_rate";
+
 fn read_back(head: &str, classes: &[Draft]) -> Policy {
     let text = format!(
         "interface: e\nlisteners: 9092\n{head}\n{}",
@@ -49,13 +51,14 @@ proptest! {
 
     #[test]
     fn imported_classes_limit_and_group_clients_as_kafka_does(
-        entities in prop::collection::vec((who(["a*", "ANONYMOUS"]), who(["x", "y"]), 1..4u8), 0..10),
+        entities in prop::collection::vec((who(["a*", "ANONYMOUS"]), who(["x", "y"]), 1..8u8), 0..10),
     ) {
         let mut quotas = Quotas::new();
         for (nth, (user, client_id, keys)) in entities.into_iter().enumerate() {
             let set = Direction::BOTH.into_iter().filter(|one| keys & (1 << *one as u8) != 0);
             let values = set.map(|one| (BYTE_RATE_KEYS[one].into(), (1000 * (nth + 1) + one as usize) as f64));
-            quotas.insert(Entity { user, client_id, ip: Who::Any }, values.collect());
+            let mutations = (keys & 4 != 0).then(|| (MUTATIONS.into(), (nth + 1) as f64));
+            quotas.insert(Entity { user, client_id, ip: Who::Any }, values.chain(mutations).collect());
         }
         quotas.remove(&Entity::default());
         let policy = read_back("capacity: 1 Gbit/s", &import(&quotas).unwrap().classes);
@@ -66,6 +69,10 @@ proptest! {
                 let ours = explain_facts(&policy, &facts).unwrap().limit[direction].clone();
                 let theirs = as_kafka_has_it(&quotas, user.unwrap_or("ANONYMOUS"), client, BYTE_RATE_KEYS[direction]);
                 prop_assert_eq!(ours.as_ref().map(|limit| limit.rate.0 as f64), theirs.as_ref().map(|quota| quota.0));
+                let class = &policy[rules::classify(&policy, &facts)];
+                let mutations = class.each.as_ref().map_or(class.terms.frequencies, |each| each.frequencies).mutation_rate;
+                let expected = as_kafka_has_it(&quotas, user.unwrap_or("ANONYMOUS"), client, MUTATIONS);
+                prop_assert_eq!(mutations.map(f64::from), expected.map(|quota| quota.0));
                 sharers.extend(ours.map(|limit| limit.class).zip(theirs.map(|quota| quota.1)));
             }
             prop_assert!(sharers.iter().all(|a| sharers.iter().all(|b| (a.0 == b.0) == (a.1 == b.1))), "{sharers:?}");
@@ -110,4 +117,27 @@ fn a_rare_job_gets_a_limit_for_its_work_and_no_reservation() {
     let (classes, left_out) = survey.classes(&policy("[]"));
     assert_eq!((classes.len(), left_out, classes[0].reservation), (1, 1, PerDirection::default()));
     assert_eq!(classes[0].limit, PerDirection { produce: None, fetch: Some(Rate(60_000_000)) });
+}
+
+#[test]
+fn connection_rates_are_carried_over_where_no_default_is_in_their_way() {
+    let text = "Quota configs for ip '10.0.0.1' are connection_creation_rate=5.0
+        Quota configs for the default ip are connection_creation_rate=50.0
+        Quota configs for user-principal 'a' are producer_byte_rate=1024.0\n";
+    let gates = |text: &str| {
+        let classes = import(&crate::kafka::described_quotas(text).unwrap().0).unwrap().classes;
+        let entrances =
+            Engine::new(Arc::new(read_back("capacity: 1 Gbit/s", &classes))).plan().entrances;
+        let gates = entrances.iter().flat_map(|one| {
+            one.gates.iter().map(|gate| format!("{} {} {}", one.source, gate.rate, gate.by_source))
+        });
+        gates.collect::<Vec<_>>()
+    };
+    assert_eq!(gates(text), ["0.0.0.0/0 50/s true", "10.0.0.1/32 5/s false", "::/0 50/s true"]);
+    assert_eq!(
+        gates(&format!(
+            "{text}Quota configs for the default client-id are producer_byte_rate=1024.0\n"
+        )),
+        [""; 0]
+    );
 }

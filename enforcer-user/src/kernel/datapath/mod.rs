@@ -160,6 +160,9 @@ impl Datapath {
             Change::Assign(connection, class) => self.maps.assign(connection, class),
             Change::Unassign(connection) => self.maps.unassign(connection),
             Change::Forget(endpoints) => self.maps.forget(&endpoints),
+            Change::Disconnect(endpoints) => {
+                sockets::reset(&self.diag, self.interface.index, &endpoints)
+            }
             Change::Survey(connection, endpoints) => {
                 let path = sockets::path(&self.diag, self.interface.index, &endpoints);
                 path.map_or(Ok(()), |path| self.maps.set_path(connection, path))
@@ -240,6 +243,10 @@ impl Datapath {
             }
         }
         Ok(readings)
+    }
+
+    pub fn waits(&self) -> Result<Waits> {
+        self.maps.waits()
     }
 
     pub fn health(&self) -> Result<Health> {

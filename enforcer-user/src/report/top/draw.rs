@@ -9,7 +9,7 @@ use ratatui::widgets::{Block, Borders, Cell, RenderDirection, Row, Sparkline, Ta
 
 use super::{Top, View, bar, total};
 use crate::model::*;
-use crate::report::table::{contract, held_by};
+use crate::report::table::{contract, held_by, why_held};
 
 const RATE: Constraint = Length(10);
 /// From this width on, there are more columns.
@@ -208,15 +208,7 @@ impl Top {
 
         let Traffic { held_back, queue_delay_seconds, near_timeout, drops, .. } =
             class.directions[self.direction];
-        let why = match held_back {
-            None => "nothing holds it back",
-            Some(Reason::OwnLimit) => "held back by its own limit",
-            Some(Reason::ParentLimit) => "held back by the limit of a class above it",
-            Some(Reason::SoftLimit) => "held back by a soft limit, since others want the bandwidth",
-            Some(Reason::LinkFull) => "held to its share, since the link is full",
-            Some(Reason::Replication) => "held back, since replication needs the bandwidth",
-            Some(Reason::ChildLimit) => "a class in it is held back by its own limit",
-        };
+        let why = held_back.map_or("nothing holds it back", why_held);
         let figures = format!(
             "weight {}, queue {:.0} ms, {drops} drops, {} connections, {near_timeout} near a timeout",
             class.weight,

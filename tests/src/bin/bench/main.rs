@@ -5,6 +5,7 @@ mod capping;
 mod cluster;
 mod contests;
 mod cost;
+mod protection;
 mod scale;
 mod sharing;
 mod slow;
@@ -21,6 +22,7 @@ use enforcer_lab::lab::Link;
 use enforcer_lab::libraries::Table;
 use enforcer_lab::replication::Event;
 use enforcer_lab::security::Security;
+use enforcer_lab::squeeze::Resource;
 use enforcer_user::model::Direction;
 
 const KAFKAS: [&str; 2] = ["4.4", "3.9"];
@@ -90,6 +92,14 @@ enum Part {
     Simulation,
     /// Reloads, kills and damage under load.
     Upheaval,
+    /// A flood on a broker whose CPU is held down.
+    SlowCpu,
+    /// The same with its disk.
+    SlowDisk,
+    /// A flood into a small volume.
+    FullDisk,
+    /// Floods of small requests, of connections and of new topics.
+    Storms,
     /// Two commands against a flood.
     Capping,
     /// Time for a packet.
@@ -160,6 +170,10 @@ fn main() -> Result<ExitCode> {
             Part::Simulation => cluster::simulation(),
             Part::Cost => cost::run().map(|()| 0)?,
             Part::Upheaval => upheaval::run(link)?,
+            Part::SlowCpu => protection::squeeze(Resource::Cpu)?,
+            Part::SlowDisk => protection::squeeze(Resource::Disk)?,
+            Part::FullDisk => protection::full_disk()?,
+            Part::Storms => protection::storms()?,
             Part::Capping => capping::run(link)?,
             Part::Scale => scale::run()?,
             Part::Soak => scale::soak()?,

@@ -8,7 +8,7 @@ use enforcer_ebpf::packet::{Segment, Seq};
 use enforcer_user::config;
 use enforcer_user::engine::Engine;
 use enforcer_user::kernel::{Events, Maps, Programs};
-use enforcer_user::model::{Name, Observation, Subject, TopicRef};
+use enforcer_user::model::{Mutation, Name, Observation, Subject, TopicRef};
 use tokio::runtime::Runtime;
 use uuid::Uuid;
 
@@ -145,7 +145,18 @@ fn describe(observation: Observation) -> Vec<(String, u64)> {
         Observation::TopicName { id, name, .. } => {
             vec![line(&format!("name {}", Uuid::from_bytes(id.0)), raw(Some(name)))]
         }
-        Observation::Members(_) | Observation::Brokers(_) | Observation::Surge => {
+        Observation::Mutation { topic, mutation, .. } => {
+            let (verb, partition) = if let Mutation::AtLeast(size) = mutation {
+                ("size", Some(size))
+            } else {
+                ("delete", None)
+            };
+            vec![line(verb, Some(label(Subject { topic, partition })))]
+        }
+        Observation::TopicSizes(_)
+        | Observation::Members(_)
+        | Observation::Brokers(_)
+        | Observation::Surge => {
             unreachable!("no parser tells of that")
         }
     };
