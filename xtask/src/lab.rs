@@ -75,7 +75,8 @@ pub fn test(filter: Option<&str>, binary: Option<&Path>) -> Result<()> {
     let mut runner = prepare(Needs::AllClients)?;
     runner.extend(binary.map(|binary| format!("LAB_ENFORCER={}", binary.display())));
     let runner = format!("target.'cfg(all())'.runner={runner:?}");
-    release("build").run()?;
+    // Without a test among the targets, the dependencies would get other features, and be built again.
+    release("build").args(["--bins", "--test=lab"]).run()?;
     // One at a time: a lab that shares its cores measures the other lab.
     release("test")
         .args(["--config", &runner, "--test=lab", "--", "--test-threads=1"])

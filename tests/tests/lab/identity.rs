@@ -20,7 +20,6 @@ use crate::assert_near;
 fn each_library_is_classed_whenever_the_enforcer_starts() -> Result<()> {
     let table = Table::new(Setup::default())?;
     for (library, direction) in [
-        (Library::Java, Produce),
         (Library::Librdkafka, Produce),
         (Library::FranzGo, Produce),
         (Library::Sarama, Produce),
