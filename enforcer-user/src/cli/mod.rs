@@ -90,8 +90,14 @@ impl Format {
 
     /// With `--json` they are in the output.
     fn warn(&self, warnings: &[String]) {
-        warnings.iter().filter(|_| !self.json).for_each(|warning| eprintln!("warning: {warning}"));
+        if !self.json {
+            warn(warnings);
+        }
     }
+}
+
+fn warn(warnings: &[String]) {
+    warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
 }
 
 fn print(text: &str) -> Result<()> {

@@ -8,7 +8,7 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{ask, block_on, duration, print};
+use super::{ask, block_on, duration, print, warn};
 use crate::config;
 use crate::daemon::control::Request;
 use crate::engine::Survey;
@@ -53,7 +53,7 @@ impl Suggest {
         };
         let checked = config::parse_on(&text, probes::speed)
             .map_err(|why| anyhow!("the file does not pass `check`: {why}"))?;
-        checked.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+        warn(&checked.warnings);
         Ok(())
     }
 

@@ -59,6 +59,7 @@ struct Daemon {
     volumes: Volumes,
     endpoint: Endpoint,
     source: Source,
+    /// Without its hash, which is that of `source`.
     configuration: ConfigurationStatus,
     overrides: Overrides,
     store: Store,
@@ -187,7 +188,7 @@ impl Daemon {
             exchange,
             volumes,
             endpoint,
-            configuration: ConfigurationStatus { hash: source.hash, ..Default::default() },
+            configuration: ConfigurationStatus::default(),
             source,
             overrides,
             store,
@@ -196,7 +197,8 @@ impl Daemon {
     }
 
     fn snapshot(&self) -> Result<Snapshot> {
-        let (overrides, configuration) = (self.overrides.status(), self.configuration.clone());
+        let overrides = self.overrides.status();
+        let configuration = ConfigurationStatus { hash: self.source.hash, ..self.configuration };
         let mut snapshot = Snapshot { overrides, configuration, ..self.duties.snapshot()? };
         snapshot
             .health

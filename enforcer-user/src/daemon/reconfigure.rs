@@ -34,7 +34,7 @@ impl Daemon {
     pub(super) fn reload(&mut self, setup: Result<Setup>) -> Result<Reloaded> {
         let outcome = self.take_up(setup).inspect_err(|error| warn!("{error:#}"));
         let counts = &mut self.configuration;
-        (counts.hash, counts.last_reload_failed) = (self.source.hash, outcome.is_err());
+        counts.last_reload_failed = outcome.is_err();
         *if outcome.is_ok() { &mut counts.reloads } else { &mut counts.failed_reloads } += 1;
         outcome
     }

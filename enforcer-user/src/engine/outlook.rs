@@ -177,7 +177,10 @@ impl Outlook {
             }
         }
         let link = tree.capacity[self.direction].shaped();
-        self.cap(now, tree, usage);
+        self.set_caps(tree, usage);
+        if self.direction == Direction::Produce {
+            self.note_turned_away(now, tree, usage);
+        }
         self.shares = self.allocate(tree, link, |id| demands[id.index()]);
         self.give_way(tree, &demands);
 
@@ -216,8 +219,7 @@ impl Outlook {
         self.debts = debts;
     }
 
-    /// Sets the caps, and notes whose packets the kernel has turned away.
-    fn cap(&mut self, now: Instant, tree: &Tree, usage: &Usage) {
+    fn set_caps(&mut self, tree: &Tree, usage: &Usage) {
         let mut warmth = std::mem::take(&mut self.warmth);
         let mut caps = vec![(
             Reason::WarmUp,
@@ -244,9 +246,12 @@ impl Outlook {
             let cap = &mut self.caps[id.index()];
             *cap = cap.iter().copied().chain([Cap { rate, reason }]).min();
         }
+    }
 
+    /// Notes whose packets the kernel has dropped, for their senders to repeat.
+    fn note_turned_away(&mut self, now: Instant, tree: &Tree, usage: &Usage) {
         self.turned_away.resize(tree.size(), None);
-        for id in tree.leaves().filter(|_| self.direction == Direction::Produce) {
+        for id in tree.leaves() {
             let waiting = &mut self.turned_away[id.index()];
             waiting.take_if(|(until, reason)| {
                 *until < now || (*reason == Reason::DiskFree && self.taper != Some(Taper::Stop))
@@ -267,10 +272,11 @@ impl Outlook {
 
     /// Why a cap on a leaf, or above it, bounds its share.
     pub fn capped(&self, tree: &Tree, leaf: ClassId) -> Option<Reason> {
-        let binds = |id: ClassId| {
-            (*self.caps.get(id.index())?).filter(|cap| self.shares[id.index()].offer >= cap.rate)
-        };
-        tree.lineage(leaf).find_map(binds).map(|cap| cap.reason)
+        tree.lineage(leaf).find_map(|id| self.binding_cap(id)).map(|cap| cap.reason)
+    }
+
+    fn binding_cap(&self, id: ClassId) -> Option<Cap> {
+        (*self.caps.get(id.index())?).filter(|cap| self.shares[id.index()].offer >= cap.rate)
     }
 
     /// Shares out anew among the configured classes, as if the link left them only `borrowing`.
@@ -333,9 +339,9 @@ impl Outlook {
 
     /// Whether a leaf wants more, and has no precedence that gets it that.
     pub fn competes(&self, id: ClassId) -> bool {
-        let is_capped =
-            self.caps[id.index()].is_some_and(|cap| self.shares[id.index()].offer >= cap.rate);
-        self.hungry[id.index()] && id.precedence() == Precedence::Ordinary && !is_capped
+        self.hungry[id.index()]
+            && id.precedence() == Precedence::Ordinary
+            && self.binding_cap(id).is_none()
     }
 
     /// What a class may have. Never nothing.
