@@ -1,5 +1,7 @@
 //! Checks `protect`, and the rates that are not of bytes.
 
+use std::collections::BTreeSet;
+
 use enforcer_ebpf::maps::MAX_ENTRANCES;
 
 use super::file::File;
@@ -64,49 +66,44 @@ pub fn check_connection_rate(policy: &Policy, id: ClassId, place: &Place) -> Res
     Ok(())
 }
 
-fn is_open_to_a_syn(policy: &Policy, id: ClassId) -> bool {
-    let is_early = |one: &Condition| {
-        matches!(one, Condition::Source(_) | Condition::Listener(_) | Condition::Not(_))
-    };
-    let rules = &policy[id].rules;
-    rules.is_empty() || rules.iter().any(|rule| rule.conditions().into_iter().all(is_early))
-}
-
+/// Refuses a `connection_rate` that would hold for no connection, or for those that its rule leaves out.
 pub fn check_gates(policy: &Policy) -> Result<(), Problem> {
     let place = Place::default().key("classes");
-    let has_gate = |id: &ClassId| {
-        let Class { terms, each, .. } = &policy[*id];
-        terms
-            .frequencies
-            .connection_rate
-            .or(each.as_ref().and_then(|each| each.frequencies.connection_rate))
-            .is_some()
-    };
-    for id in policy.ids().filter(has_gate) {
-        let leads_on = |leaf: ClassId| {
-            policy.lineage(leaf).any(|above| above == id)
-                && policy.lineage(leaf).all(|one| is_open_to_a_syn(policy, one))
-        };
-        let is_entered = policy[id].children.is_empty() && leads_on(id)
-            || policy.leaves().any(|leaf| leads_on(leaf) && enters(policy, id, leaf));
-        if !is_entered {
+    let has_gate =
+        |id: &ClassId| policy[*id].frequencies().any(|all| all.connection_rate.is_some());
+    let mut unreached: BTreeSet<_> = policy.ids().filter(has_gate).collect();
+    if unreached.is_empty() {
+        return Ok(());
+    }
+    let needs_a_name =
+        |id: &&ClassId| policy.lineage(**id).any(|one| asks_for_more_than_a_syn(&policy[one]));
+    if let Some(&id) = unreached.iter().find(needs_a_name) {
+        return Err(place.problem(format!(
+            "a connection has no name before it is open, so `{}` can have a `connection_rate` only with a rule of just `source` and `listener`",
+            policy[id].path
+        )));
+    }
+    if policy.sources().len() * policy.listeners.len() > MAX_ENTRANCES {
+        return Err(place.problem(format!("with a `connection_rate`, the listeners times the `source` networks are at most {MAX_ENTRANCES}: merge some")));
+    }
+    let mut syns = policy.syn_classes();
+    while let Some(&id) = unreached.first() {
+        let Some((.., class)) = syns.next() else {
             return Err(place.problem(format!(
-                "a connection has no name before it is open, so `{}` can have a `connection_rate` only with a rule of just `source` and `listener`",
+                "no client's source and listener alone lead to `{}`, so its `connection_rate` would never hold: \
+                 a rule of just those must come before any other that takes them, as a `not` does",
                 policy[id].path
             )));
-        }
-    }
-    if policy.has(|all| all.connection_rate)
-        && policy.sources().len() * policy.listeners.len() > MAX_ENTRANCES
-    {
-        return Err(place.problem(format!("with a `connection_rate`, the listeners times the `source` networks are at most {MAX_ENTRANCES}: merge some")));
+        };
+        policy.lineage(class).for_each(|above| _ = unreached.remove(&above));
     }
     Ok(())
 }
 
-/// A parent without rules is entered only through a rule below it, unless it is a default.
-fn enters(policy: &Policy, parent: ClassId, leaf: ClassId) -> bool {
-    let is_default = policy[parent].path.rsplit('/').next() == Some(super::tree::DEFAULT);
-    let mut below = policy.lineage(leaf).take_while(|id| *id != parent).chain([parent]);
-    is_default || below.any(|id| !policy[id].rules.is_empty())
+fn asks_for_more_than_a_syn(class: &Class) -> bool {
+    let is_late = |one: &Condition| {
+        !matches!(one, Condition::Source(_) | Condition::Listener(_) | Condition::Not(_))
+    };
+    !class.rules.is_empty()
+        && class.rules.iter().all(|rule| rule.conditions().into_iter().any(is_late))
 }

@@ -235,6 +235,30 @@ fn errors_give_the_line_the_cause_and_the_fix() {
 }
 
 #[test]
+fn a_connection_rate_needs_a_syn_that_reaches_it() {
+    let office = "{ name: b, match: { source: 10.8.0.0/16 }, connection_rate: 5/s }";
+    let default = "{ name: default, each: { by: source, connection_rate: 5/s } }";
+    let parent =
+        "{ name: b, connection_rate: 5/s, classes: { name: c, match: { listener: 9092 } } }";
+    for (earlier, class, is_reached) in [
+        ("{ not: { user: '*' } }", office, false),
+        ("{ not: { user: '*' } }", default, false),
+        ("{ not: { source: 10.9.0.0/16 } }", office, false),
+        ("{ source: 10.0.0.0/8 }", office, false),
+        ("{ listener: 9092 }", parent, false),
+        ("{ not: { source: 10.0.0.0/8 } }", office, true),
+        ("{ source: 10.8.1.0/24 }", office, true),
+        ("{ user: '*' }", default, true),
+        ("{ source: 0.0.0.0/0 }", parent, true),
+    ] {
+        let text = format!("{HEAD}classes: [{{ name: a, match: {earlier} }}, {class}]");
+        let error = parse(&text).err();
+        assert_eq!(error.is_none(), is_reached, "{text}\n{error:?}");
+        assert!(error.is_none_or(|error| error.contains("would never hold")), "{text}");
+    }
+}
+
+#[test]
 fn files_that_would_take_long_are_refused() {
     let mut bomb = "a0: &a0 [x, x, x, x, x, x, x, x, x, x]\n".to_owned();
     for level in 1..12 {

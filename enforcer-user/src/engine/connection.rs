@@ -9,7 +9,7 @@ use super::gauge::Gauge;
 use super::groups::{Belonging, ClientKey};
 use super::mix::{Mix, Recent};
 use super::topics::Topics;
-use super::{application, peers, rules};
+use super::{application, peers};
 use crate::model::*;
 
 /// What asking for a partition weighs, in bytes. It decides only while no records flow.
@@ -192,7 +192,7 @@ impl Connection {
         let groups = self.groups(&facts);
         let mut class_in = |group: Option<&Name>| {
             facts.group = group.cloned();
-            rules::classify(policy, &facts)
+            policy.classify(&facts)
         };
         let mut classes = groups.iter().rev().map(Some).map(&mut class_in);
         let agreed = classes.next().filter(|first| classes.all(|class| class == *first));

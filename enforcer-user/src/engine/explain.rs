@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 
+use super::application;
 use super::connection::Connection;
 use super::connections::Connections;
 use super::copies::Copies;
@@ -12,7 +13,6 @@ use super::groups::GroupSource;
 use super::outlook::{Cause, Outlook};
 use super::status::path;
 use super::topics::Topics;
-use super::{application, rules};
 use crate::model::*;
 
 /// A class with less of a connection's recent bytes than this does not make it mixed.
@@ -97,9 +97,9 @@ pub fn check_possible(policy: &Policy, facts: &Facts, has_agent: bool) -> Result
 
 /// The class of facts that the user gave, the name of their copy of it, and why.
 pub fn of_facts(policy: &Policy, facts: &Facts) -> (ClassId, Option<Name>, Explanation) {
-    let class = rules::classify(policy, facts);
+    let class = policy.classify(facts);
     let decision = |id: ClassId| {
-        let reason = match rules::entry(policy, id, facts) {
+        let reason = match policy.entry(id, facts) {
             Some((owner, rule)) if owner == id => format!("matches {rule}"),
             Some((owner, _)) => {
                 format!("has no rule of its own, and `{}` matches", policy[owner].path)
@@ -231,7 +231,7 @@ pub fn hold(policy: &Policy, copies: &Copies, outlook: &Outlook, leaf: ClassId) 
 
 fn limit(policy: &Policy, facts: &Facts, direction: Direction) -> Option<AppliedLimit> {
     let facts = Facts { direction: facts.direction.or(Some(direction)), ..facts.clone() };
-    let class = rules::classify(policy, &facts);
+    let class = policy.classify(&facts);
     let of_copy = policy[class].each.as_ref().map(|each| {
         let label = Each::label(application::copy_name(each, &facts).as_ref());
         (format!("{}/{label}", policy[class].path), each.terms(&label))

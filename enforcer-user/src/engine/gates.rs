@@ -1,20 +1,14 @@
 //! Works out which connection rates hold for a SYN, which shows only its source and its listener.
 
+use super::keys;
 use super::tree::Tree;
-use super::{keys, rules};
 use crate::model::*;
 
-/// Addresses with the same longest match among the rules' networks are in the same class, so the
-/// kernel needs a look-up and no rules.
 pub fn entrances(policy: &Policy, tree: &Tree) -> Vec<Entrance> {
     if !policy.has(|rates| rates.connection_rate) {
         return Vec::new();
     }
-    let entrance = |(port, source)| {
-        let class = rules::classify(
-            policy,
-            &Facts { listener: Some(port), network: Some(source), ..Facts::default() },
-        );
+    let entrance = |(port, source, class): (_, _, ClassId)| {
         let of_copies = policy[class].each.as_ref().and_then(|each| {
             let [by_source, by_listener] =
                 [EachKey::Source, EachKey::Listener].map(|key| each.by.contains(&key));
@@ -34,10 +28,5 @@ pub fn entrances(policy: &Policy, tree: &Tree) -> Vec<Entrance> {
             of_copies.into_iter().chain(policy.lineage(class).filter_map(of_class)).collect();
         Entrance { port, source, leaf: tree.leaf_of(class), gates }
     };
-    let (clients, sources) =
-        (policy.listeners.iter().filter(|one| one.role == Role::Client), policy.sources());
-    clients
-        .flat_map(|listener| sources.iter().map(|source| (listener.port, *source)))
-        .map(entrance)
-        .collect()
+    policy.syn_classes().map(entrance).collect()
 }

@@ -33,7 +33,7 @@ mod quotas;
 mod requests;
 mod resplit;
 mod roster;
-mod rules;
+
 mod shape;
 pub mod shares;
 mod status;
@@ -103,7 +103,7 @@ impl Engine {
         Plan {
             keys: keys::all(policy, copies),
             shapes: PerDirection::from_fn(|direction| self.controls[direction].shape.clone()),
-            destinations: rules::destinations(policy).into_iter().map(leaf).collect(),
+            destinations: policy.host_classes().map(leaf).collect(),
             entrances: gates::entrances(policy, &copies.tree),
             surge: shape::surge(policy.capacity.produce),
             default_class: copies.tree.leaf_of(policy.default_class()),

@@ -2,6 +2,7 @@
 
 mod agent;
 mod checkup;
+mod classing;
 mod cluster;
 mod draft;
 mod facts;

@@ -1,6 +1,6 @@
 //! A configuration that has passed its checks.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::net::SocketAddr;
 use std::ops::Index;
@@ -69,6 +69,13 @@ pub struct Class {
     pub each: Option<Each>,
     /// Whether its connections are reset, rather than made to wait for a limit.
     pub disconnects: bool,
+}
+
+impl Class {
+    /// Its own, and those of its copies.
+    pub fn frequencies(&self) -> impl Iterator<Item = Frequencies> {
+        self.each.iter().map(|each| each.frequencies).chain([self.terms.frequencies])
+    }
 }
 
 /// What a class's reservation and limits are for.
@@ -335,44 +342,9 @@ impl Policy {
         self.listener(port).is_some_and(|listener| listener.tls)
     }
 
-    fn conditions(&self) -> impl Iterator<Item = &Condition> {
-        self.classes.iter().flat_map(|class| &class.rules).flat_map(Rule::conditions)
-    }
-
-    /// Every network that a `destination` names.
-    pub fn destinations(&self) -> BTreeSet<IpNet> {
-        let networks = self.conditions().filter_map(|one| {
-            if let Condition::Destination(networks) = one { Some(networks) } else { None }
-        });
-        networks.flatten().copied().collect()
-    }
-
-    /// Every network that a `source` names, and those of all addresses.
-    pub fn sources(&self) -> BTreeSet<IpNet> {
-        let networks = self.conditions().filter_map(|one| {
-            if let Condition::Source(networks) = one { Some(networks) } else { None }
-        });
-        networks
-            .flatten()
-            .copied()
-            .chain([IpNet::V4(Default::default()), IpNet::V6(Default::default())])
-            .collect()
-    }
-
     /// Whether any class, or its copies, has such a rate.
     pub fn has(&self, rate: impl Fn(Frequencies) -> Option<Frequency>) -> bool {
-        let all = self.classes.iter().flat_map(|class| {
-            class.each.iter().map(|each| each.frequencies).chain([class.terms.frequencies])
-        });
-        all.filter_map(rate).next().is_some()
-    }
-
-    /// Every number that a `lag_above` names, in order.
-    pub fn lag_thresholds(&self) -> Vec<u64> {
-        let lags = self.conditions().filter_map(|one| {
-            if let Condition::LagAbove(records) = one { Some(*records) } else { None }
-        });
-        BTreeSet::from_iter(lags).into_iter().collect()
+        self.classes.iter().flat_map(Class::frequencies).any(|all| rate(all).is_some())
     }
 
     /// Where a connection goes of which nothing is known.

@@ -69,7 +69,7 @@ proptest! {
                 let ours = explain_facts(&policy, &facts).unwrap().limit[direction].clone();
                 let theirs = as_kafka_has_it(&quotas, user.unwrap_or("ANONYMOUS"), client, BYTE_RATE_KEYS[direction]);
                 prop_assert_eq!(ours.as_ref().map(|limit| limit.rate.0 as f64), theirs.as_ref().map(|quota| quota.0));
-                let class = &policy[rules::classify(&policy, &facts)];
+                let class = &policy[policy.classify( &facts)];
                 let mutations = class.each.as_ref().map_or(class.terms.frequencies, |each| each.frequencies).mutation_rate;
                 let expected = as_kafka_has_it(&quotas, user.unwrap_or("ANONYMOUS"), client, MUTATIONS);
                 prop_assert_eq!(mutations.map(f64::from), expected.map(|quota| quota.0));
@@ -96,7 +96,7 @@ proptest! {
         let policy = read_back(&head, &survey.classes(&read_back(&head, &[])).0);
         for (nth, both) in rates.iter().enumerate() {
             let facts = Facts { client_id: Some(format!("job{nth}-12").as_str().into()), ..Facts::default() };
-            let terms = policy[rules::classify(&policy, &facts)].terms;
+            let terms = policy[policy.classify( &facts)].terms;
             for (direction, typical) in Direction::BOTH.into_iter().zip(*both).filter(|(_, rate)| *rate > 110_000) {
                 let times = terms.limit[direction].unwrap().0 as f64 / (2 * typical) as f64;
                 prop_assert!((1.5..=2.0).contains(&times), "{times}");
