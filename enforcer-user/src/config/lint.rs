@@ -1,7 +1,7 @@
 //! Finds what a valid policy probably does not mean.
 
 use super::rules::outside_brackets;
-use crate::model::{ClassId, Condition, Direction, EachKey, Globs, NameKey, Policy, Role, Rule};
+use crate::model::{ClassId, Condition, Direction, EachKey, Globs, NameKey, Policy, Rule};
 
 pub fn warnings(policy: &Policy) -> Vec<String> {
     let mut warnings = Vec::new();
@@ -56,9 +56,7 @@ pub fn warnings(policy: &Policy) -> Vec<String> {
                 .into(),
         );
     }
-    let hidden = policy.listeners.iter().filter(|one| one.tls && one.role == Role::Client);
-    for port in hidden.map(|listener| listener.port).filter(|_| policy.has(|all| all.mutation_rate))
-    {
+    for port in policy.hidden_ports().filter(|_| policy.has(|all| all.mutation_rate)) {
         warnings.push(format!(
             "no `mutation_rate` holds on port {port}, since TLS hides those requests"
         ));
@@ -110,11 +108,8 @@ fn blind_spot(policy: &Policy, rule: &Rule) -> Option<String> {
     let applies_on = |port: &u16| {
         !rule.0.iter().any(|one| matches!(one, Condition::Listener(ports) if !ports.contains(port)))
     };
-    let tls = policy
-        .listeners
-        .iter()
-        .filter(|one| one.tls && one.role == Role::Client && applies_on(&one.port));
-    let ports = tls.map(|listener| listener.port.to_string()).collect::<Vec<_>>().join(", ");
+    let ports = policy.hidden_ports().filter(applies_on).map(|port| port.to_string());
+    let ports = ports.collect::<Vec<_>>().join(", ");
     if ports.is_empty() {
         rule.0.iter().any(is_sni).then(|| {
             format!(

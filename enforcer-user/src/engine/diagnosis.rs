@@ -40,9 +40,7 @@ pub fn diagnose(policy: &Policy, checkup: &Checkup) -> Vec<Finding> {
     }
     findings.extend(checkup.listeners.iter().map(|(one, greeting)| listener(one, *greeting)));
     findings.extend(checkup.tls.iter().map(agent));
-    if checkup.tls.is_empty()
-        && policy.listeners.iter().any(|one| one.tls && one.role == Role::Client)
-    {
+    if checkup.tls.is_empty() && policy.hidden_ports().next().is_some() {
         findings
             .push(fine("agent", "only a running daemon can tell whether TLS listeners have one"));
     }

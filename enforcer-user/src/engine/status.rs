@@ -107,10 +107,9 @@ pub fn classes(
 }
 
 pub fn tls(now: Instant, all: &Connections, agents: usize) -> Vec<TlsStatus> {
-    let hidden = all.policy.listeners.iter().filter(|one| one.tls && one.role == Role::Client);
-    let of_listener = |listener: &Listener| {
-        let mut status = TlsStatus { port: listener.port, ..TlsStatus::default() };
-        for one in all.open().filter(|one| one.state.endpoints.local.port() == listener.port) {
+    let of_listener = |port| {
+        let mut status = TlsStatus { port, ..TlsStatus::default() };
+        for one in all.open().filter(|one| one.state.endpoints.local.port() == port) {
             let portion =
                 if one.has_agent { &mut status.identified } else { &mut status.unidentified };
             portion.connections += 1;
@@ -123,7 +122,7 @@ pub fn tls(now: Instant, all: &Connections, agents: usize) -> Vec<TlsStatus> {
             && status.unidentified.rate != PerDirection::default();
         TlsStatus { has_agent: agents > 0 && !is_unheard, ..status }
     };
-    hidden.map(of_listener).collect()
+    all.policy.hidden_ports().map(of_listener).collect()
 }
 
 /// What each configured class gets when all are busy.

@@ -2,12 +2,16 @@
 
 mod agent;
 mod checkup;
+mod class;
 mod classing;
 mod cluster;
 mod draft;
 mod facts;
+mod forecast;
 mod link;
+mod listener;
 mod listing;
+mod observation;
 mod overrides;
 mod plan;
 mod policy;
@@ -20,11 +24,15 @@ mod units;
 
 pub use agent::*;
 pub use checkup::*;
+pub use class::*;
 pub use cluster::*;
 pub use draft::*;
 pub use facts::*;
+pub use forecast::*;
 pub use link::*;
+pub use listener::*;
 pub use listing::*;
+pub use observation::*;
 pub use overrides::*;
 pub use plan::*;
 pub use policy::*;
