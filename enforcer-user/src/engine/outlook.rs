@@ -10,7 +10,7 @@ use super::disk::Taper;
 use super::keys::Renumbering;
 use super::mutations::Mutations;
 use super::requests::Requests;
-use super::shares::{self, Share};
+use super::shares::{self, Contract, Share};
 use super::tree::Tree;
 use super::upstream::Upstream;
 use super::usage::Usage;
@@ -265,8 +265,9 @@ impl Outlook {
     }
 
     fn allocate(&self, tree: &Tree, supply: Rate, demand: impl Fn(ClassId) -> Rate) -> Vec<Share> {
-        shares::allocate_within(tree, self.direction, supply, demand, |id| {
-            Some(self.caps[id.index()]?.rate)
+        shares::allocate_by(tree, supply, demand, |id| Contract {
+            cap: self.caps[id.index()].map(|cap| cap.rate),
+            ..Contract::of(&tree[id].terms, self.direction)
         })
     }
 

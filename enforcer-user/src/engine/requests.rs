@@ -4,7 +4,7 @@
 //! times the size of its requests, which is corrected by how far ahead it is.
 
 use super::keys::Renumbering;
-use super::shares;
+use super::shares::{self, Contract};
 use super::tree::Tree;
 use super::usage::Usage;
 use crate::model::*;
@@ -55,14 +55,13 @@ impl Requests {
         if !has_any {
             return Vec::new();
         }
-        let (mut counted, seconds) = (tree.clone(), usage.interval().as_secs_f64());
-        for id in tree.ids() {
-            let limit = PerDirection { produce: limit(id), fetch: None };
-            counted
-                .set_terms(id, Terms { limit, weight: tree[id].terms.weight, ..Terms::default() });
-        }
+        let contract = |id: ClassId| Contract {
+            limit: limit(id),
+            weight: tree[id].terms.weight,
+            ..Contract::default()
+        };
         let demand = |id: ClassId| {
-            if counted.tightest_limit(id, Direction::Produce).is_none() {
+            if tree.lineage(id).all(|above| limit(above).is_none()) {
                 Rate::ZERO
             } else if self.0[id.index()].owed > 0.0 || usage.has_queue(id, Bytes(0)) {
                 Rate::UNLIMITED
@@ -70,13 +69,14 @@ impl Requests {
                 Rate(Frequency::from(usage.requests(id) as f64).0)
             }
         };
-        let shares = shares::allocate(&counted, Direction::Produce, Rate(u64::MAX / 2), demand);
+        let shares = shares::allocate_by(tree, Rate(u64::MAX / 2), demand, contract);
+        let seconds = usage.interval().as_secs_f64();
         let kept = (-seconds / SIZE_HALF_LIFE).exp2();
         let cap = |id: ClassId| {
             let (account, share) = (&mut self.0[id.index()], shares[id.index()]);
             let (rate, made) = (
                 share.bound.map(|_| f64::from(Frequency(share.offer.0.max(1))))?,
-                usage.last_requests(id) as f64,
+                usage.last_count(id, |reading| reading.requests) as f64,
             );
             let (credit, paced) = usage.last_moved(id);
             if made > 0.0 || paced > Bytes(0) {

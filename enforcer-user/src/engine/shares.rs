@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::tree::Tree;
-use crate::model::{ClassId, Direction, Precedence, Rate};
+use crate::model::{ClassId, Direction, Precedence, Rate, Terms};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Share {
@@ -14,6 +14,31 @@ pub struct Share {
     pub bound: Option<ClassId>,
 }
 
+/// What sharing goes by, for one class.
+#[derive(Clone, Copy, Default)]
+pub struct Contract {
+    pub reservation: Rate,
+    pub weight: u32,
+    pub priority: i32,
+    pub limit: Option<Rate>,
+    pub soft_limit: Option<Rate>,
+    /// A bound for now, which holds even below the reservation.
+    pub cap: Option<Rate>,
+}
+
+impl Contract {
+    pub fn of(terms: &Terms, direction: Direction) -> Self {
+        Self {
+            reservation: terms.reservation[direction],
+            weight: terms.weight,
+            priority: terms.priority,
+            limit: terms.limit[direction],
+            soft_limit: terms.soft_limit[direction],
+            cap: None,
+        }
+    }
+}
+
 /// The share of `supply` of every class, by [`ClassId`]. `demand` is asked of the leaves.
 pub fn allocate(
     tree: &Tree,
@@ -21,19 +46,18 @@ pub fn allocate(
     supply: Rate,
     demand: impl Fn(ClassId) -> Rate,
 ) -> Vec<Share> {
-    allocate_within(tree, direction, supply, demand, |_| None)
+    allocate_by(tree, supply, demand, |id| Contract::of(&tree[id].terms, direction))
 }
 
-/// The same, where a class may have a `cap` for now. That holds even below its reservation.
-pub fn allocate_within(
+/// The same, by other contracts than the tree's own.
+pub fn allocate_by(
     tree: &Tree,
-    direction: Direction,
     supply: Rate,
     demand: impl Fn(ClassId) -> Rate,
-    cap: impl Fn(ClassId) -> Option<Rate>,
+    contract: impl Fn(ClassId) -> Contract,
 ) -> Vec<Share> {
     let depth = |id| tree.lineage(id).count();
-    let soft = tree.ids().filter(|&id| tree[id].terms.soft_limit[direction].is_some());
+    let soft = tree.ids().filter(|&id| contract(id).soft_limit.is_some());
     let mut soft_depths: Vec<_> = soft.map(depth).collect();
     soft_depths.sort_unstable();
     soft_depths.dedup();
@@ -42,19 +66,14 @@ pub fn allocate_within(
     let mut shares = vec![Share::default(); tree.size()];
     for lifted in [0].into_iter().chain(soft_depths) {
         let claim = |id: ClassId| {
-            let terms = &tree[id].terms;
-            let soft = terms.soft_limit[direction].filter(|_| depth(id) > lifted);
+            let Contract { reservation, weight, priority, limit, soft_limit, cap } = contract(id);
+            let limit = soft_limit.filter(|_| depth(id) > lifted).or(limit);
             Claim {
                 want: if tree[id].children.is_empty() { demand(id) } else { Rate::ZERO },
-                cap: soft
-                    .or(terms.limit[direction])
-                    .into_iter()
-                    .chain(cap(id))
-                    .min()
-                    .unwrap_or(Rate::UNLIMITED),
-                floor: terms.reservation[direction].max(shares[id.index()].rate),
-                rank: (id.precedence(), Reverse(terms.priority)),
-                weight: u64::from(terms.weight),
+                cap: limit.into_iter().chain(cap).min().unwrap_or(Rate::UNLIMITED),
+                floor: reservation.max(shares[id.index()].rate),
+                rank: (id.precedence(), Reverse(priority)),
+                weight: u64::from(weight),
             }
         };
         let next = divide_tree(tree, supply, tree.ids().map(claim).collect());
@@ -63,8 +82,7 @@ pub fn allocate_within(
         }
     }
     for id in tree.ids() {
-        let limit = tree[id].terms.limit[direction];
-        shares[id.index()].bound = match limit {
+        shares[id.index()].bound = match contract(id).limit {
             Some(limit) if shares[id.index()].offer >= limit => Some(id),
             _ => tree[id].parent.and_then(|parent| shares[parent.index()].bound),
         };

@@ -4,7 +4,7 @@ use std::ops::Index;
 
 use crate::model::{Capacity, ClassId, Direction, Each, Name, PerDirection, Policy, Rate, Terms};
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Node {
     pub parent: Option<ClassId>,
     pub children: Vec<ClassId>,
@@ -15,7 +15,7 @@ pub struct Node {
 }
 
 /// Parents come before their children. It only grows: a copy that is no longer needed is reused.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Tree {
     pub capacity: PerDirection<Capacity>,
     /// The system classes included.

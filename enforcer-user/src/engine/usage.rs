@@ -160,10 +160,6 @@ impl Usage {
         count(self.latest(id)).saturating_sub(count(self.reading(id, 1)))
     }
 
-    pub fn last_requests(&self, id: ClassId) -> u64 {
-        self.last_count(id, |reading| reading.requests)
-    }
-
     /// A leaf's, each second.
     pub fn requests(&self, id: ClassId) -> u64 {
         self.growth(id, REPORTED, |reading| reading.requests).0
