@@ -1,5 +1,6 @@
 //! One direction's loop, from the kernel's readings to ceilings, turns and pressures.
 
+use std::ops::Add;
 use std::time::Instant;
 
 use super::census::Census;
@@ -94,11 +95,7 @@ impl Control {
 
     /// What the configured classes have lately sent beyond their reservations.
     pub fn borrowed(&self, tree: &Tree) -> Rate {
-        let mut sent = vec![Rate::ZERO; tree.size()];
-        for leaf in tree.leaves() {
-            let top = tree.lineage(leaf).last().unwrap_or(leaf).index();
-            sent[top] = sent[top] + self.usage.arrivals(leaf);
-        }
+        let sent = tree.gather(|leaf| self.usage.arrivals(leaf), Rate::add);
         tree.split_by_reservation(self.outlook.direction, |id| sent[id.index()]).1
     }
 

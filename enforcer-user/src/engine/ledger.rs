@@ -34,7 +34,8 @@ struct Account {
 #[derive(Default)]
 pub struct Ledger {
     accounts: Vec<Account>,
-    /// The leaves' counters as they were last booked.
+    /// The leaves' counters as they were last booked. [`Usage`] counts from its first reading, and
+    /// these from zero, so that totals include what passed before that, as under an earlier daemon.
     booked: Vec<Reading>,
 }
 

@@ -1,5 +1,6 @@
 //! Works out the meters and the HTB tree that hold with or without the daemon.
 
+use std::ops::Add;
 use std::time::Duration;
 
 use super::shares::{self, Share};
@@ -61,10 +62,7 @@ pub fn surge(capacity: Capacity) -> Allowance {
 pub fn shape(tree: &Tree, direction: Direction) -> Shape {
     let link = tree.capacity[direction].shaped();
     let all_busy = shares::all_busy(tree, direction);
-    let mut leaves_below = vec![0; tree.size()];
-    for id in tree.leaves().flat_map(|leaf| tree.lineage(leaf)) {
-        leaves_below[id.index()] += 1;
-    }
+    let leaves_below = tree.gather(|_| 1, u64::add);
     let leaves = tree.leaves().count() as u64;
 
     // The green leaf asks no ancestor, so all lanes must fit inside every limit above them.

@@ -97,6 +97,20 @@ impl Tree {
         std::iter::successors(Some(id), |&id| self[id].parent)
     }
 
+    /// By [`ClassId`]: the `join` of what `of_leaf` gives for all leaves at and below each class.
+    pub fn gather<T: Copy + Default>(
+        &self,
+        of_leaf: impl Fn(ClassId) -> T,
+        join: impl Fn(T, T) -> T,
+    ) -> Vec<T> {
+        let mut all = vec![T::default(); self.size()];
+        for leaf in self.leaves() {
+            let own = of_leaf(leaf);
+            self.lineage(leaf).for_each(|id| all[id.index()] = join(all[id.index()], own));
+        }
+        all
+    }
+
     /// Adds up the `rate` of the configured top level: what lies within its reservations, and the rest.
     pub fn split_by_reservation(
         &self,

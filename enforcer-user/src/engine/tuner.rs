@@ -4,6 +4,7 @@
 //! follow the shares as far as they can, and hungry classes that compete get a ceiling near theirs.
 //! Reservations and limits hold without any of this.
 
+use std::ops::BitOr;
 use std::time::Duration;
 
 use super::keys::Renumbering;
@@ -59,12 +60,7 @@ impl Tuner {
     ) -> Vec<Change> {
         let (direction, link) = (outlook.direction, tree.capacity[outlook.direction].shaped());
         self.trims.update(tree, usage, outlook);
-        let mut is_pressed = vec![false; tree.size()];
-        for id in tree.leaves().filter(|&id| outlook.was_hungry(id)).flat_map(|id| tree.lineage(id))
-        {
-            is_pressed[id.index()] = true;
-        }
-
+        let is_pressed = tree.gather(|leaf| outlook.was_hungry(leaf), bool::bitor);
         let is_contested = tree.leaves().any(|id| outlook.competes(id));
         let mut wanted = Vec::new();
         for (id, installed) in tree.ids().zip(&*shapes) {

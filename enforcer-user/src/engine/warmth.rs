@@ -1,5 +1,7 @@
 //! Lets the borrowing of a class with a `warm_up` rise only so fast, and follow its traffic down as slowly.
 
+use std::ops::{Add, BitOr};
+
 use super::keys::Renumbering;
 use super::tree::Tree;
 use super::usage::Usage;
@@ -32,22 +34,16 @@ impl Warmth {
             return Vec::new();
         }
         self.0.resize(tree.size(), None);
-        let mut below = vec![(Rate::ZERO, false); tree.size()];
-        for leaf in tree.leaves() {
-            let (rate, wants_more) = (usage.arrivals(leaf), is_hungry(leaf));
-            tree.lineage(leaf).for_each(|id| {
-                below[id.index()] = (below[id.index()].0 + rate, below[id.index()].1 || wants_more)
-            });
-        }
+        let rates = tree.gather(|leaf| usage.arrivals(leaf), Rate::add);
+        let wants_more = tree.gather(is_hungry, bool::bitor);
         let link = tree.capacity[direction].shaped();
-        let cap = |(id, time)| {
-            let (reservation, (rate, wants_more)) =
-                (tree[id].terms.reservation[direction], below[ClassId::index(id)]);
+        let cap = |(id, time): (ClassId, _)| {
+            let (reservation, rate) = (tree[id].terms.reservation[direction], rates[id.index()]);
             let most = tree.tightest_limit(id, direction).unwrap_or(link).min(link) - reservation;
             let used = (rate - reservation).0 as f64 / most.0.max(1) as f64;
             // One that waits for a full link is no warmer for that.
             let (aim, step) = (
-                used * if wants_more { 2.0 } else { 1.0 } + COLD,
+                used * if wants_more[id.index()] { 2.0 } else { 1.0 } + COLD,
                 usage.interval().div_duration_f64(time),
             );
             let part = self.0[id.index()]
