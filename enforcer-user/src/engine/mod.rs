@@ -32,6 +32,7 @@ mod protection;
 mod quotas;
 mod requests;
 mod resplit;
+mod restraints;
 mod roster;
 
 mod shape;
@@ -226,7 +227,8 @@ impl Engine {
         let mut changes = control.measure(now, &copies.tree, census, readings);
         // A name cannot shed its debt by staying away.
         for id in copies.tree.ids().filter(|&id| {
-            control.outlook.debts.of(id).is_some() || control.outlook.mutations.is_in_debt(now, id)
+            control.outlook.debts.of(id).is_some()
+                || control.outlook.restraints.mutations.is_in_debt(now, id)
         }) {
             copies.touch(now, id);
         }
@@ -249,7 +251,7 @@ impl Engine {
 
     /// Whether a flood of requests could begin unnoticed, since it fills no link and no queue.
     pub fn is_watchful(&self) -> bool {
-        self.controls.produce.outlook.requests.is_in_use()
+        self.controls.produce.outlook.restraints.requests.is_in_use()
     }
 
     /// Whether shares must be followed closely, even if nothing is queued.

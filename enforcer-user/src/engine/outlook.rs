@@ -6,15 +6,12 @@ use enforcer_ebpf::pressure::Surge;
 
 use super::census::Census;
 use super::debts::Debts;
-use super::disk::Taper;
 use super::keys::Renumbering;
-use super::mutations::Mutations;
-use super::requests::Requests;
+use super::restraints::{Cap, Restraints};
 use super::shares::{self, Contract, Share};
 use super::tree::Tree;
 use super::upstream::Upstream;
 use super::usage::Usage;
-use super::warmth::Warmth;
 use crate::model::{Bytes, ClassId, Direction, Precedence, Rate, Reason};
 
 /// A class that wants more keeps its windows' worth waiting. One that only waits for its turn has
@@ -42,9 +39,6 @@ const LOWEST_PART_OF_LIMIT: f64 = 0.01;
 /// link, whichever is more.
 const FLOOD: (f64, f64) = (0.9, 0.05);
 
-/// A sender repeats a SYN within this time at first, and records within that of its client's timeout.
-const REPEATED: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
-
 const UNKNOWN: Share = Share { rate: Rate::ZERO, offer: Rate::UNLIMITED, bound: None };
 
 /// What keeps a leaf from more.
@@ -56,11 +50,8 @@ pub enum Cause {
     Other(Reason),
 }
 
-/// A bound for now, which is none of the file's limits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Cap {
-    pub rate: Rate,
-    pub reason: Reason,
+fn lingers(now: Option<Instant>, last: Option<Instant>) -> bool {
+    now < last.map(|at| at + LINGER)
 }
 
 pub struct Outlook {
@@ -73,15 +64,7 @@ pub struct Outlook {
     pub deserted: Vec<bool>,
     pub debts: Debts,
     pub upstream: Upstream,
-    /// What the configured classes may borrow together, if that is less than the link leaves them.
-    pub borrowing: Option<Cap>,
-    pub taper: Option<Taper>,
-    pub requests: Requests,
-    pub mutations: Mutations,
-    warmth: Warmth,
-    caps: Vec<Option<Cap>>,
-    /// Until when a leaf's senders are taken to be waiting to repeat a packet, and why.
-    turned_away: Vec<Option<(Instant, Reason)>>,
+    pub restraints: Restraints,
     is_giving_way: bool,
     last_hungry: Vec<Option<Instant>>,
     last_queued: Vec<Option<Instant>>,
@@ -103,13 +86,7 @@ impl Outlook {
             last_queued,
             debts: Debts::default(),
             upstream: Upstream::default(),
-            borrowing: None,
-            taper: None,
-            requests: Requests::default(),
-            mutations: Mutations::default(),
-            warmth: Warmth::default(),
-            caps: Vec::new(),
-            turned_away: Vec::new(),
+            restraints: Restraints::default(),
             is_giving_way: false,
             full_until: None,
             flooded_until: None,
@@ -124,18 +101,14 @@ impl Outlook {
         ids.apply(&mut self.shares, UNKNOWN);
         ids.apply(&mut self.last_hungry, None);
         ids.apply(&mut self.last_queued, None);
-        ids.apply(&mut self.caps, None);
-        ids.apply(&mut self.turned_away, None);
+
         self.debts.renumber(ids);
-        self.requests.renumber(ids);
-        self.mutations.renumber(ids);
-        self.warmth.renumber(ids);
+        self.restraints.renumber(ids);
     }
 
     pub fn forget(&mut self, id: ClassId) {
         self.debts.forgive(id);
-        self.requests.forgive(id);
-        self.mutations.forgive(id);
+        self.restraints.forgive(id);
         self.last_hungry.get_mut(id.index()).map(Option::take);
     }
 
@@ -177,10 +150,8 @@ impl Outlook {
             }
         }
         let link = tree.capacity[self.direction].shaped();
-        self.set_caps(tree, usage);
-        if self.direction == Direction::Produce {
-            self.note_turned_away(now, tree, usage);
-        }
+        let was_hungry = |id: ClassId| lingers(self.now, self.last_hungry[id.index()]);
+        self.restraints.update(now, tree, self.direction, usage, was_hungry);
         self.shares = self.allocate(tree, link, |id| demands[id.index()]);
         self.give_way(tree, &demands);
 
@@ -219,54 +190,9 @@ impl Outlook {
         self.debts = debts;
     }
 
-    fn set_caps(&mut self, tree: &Tree, usage: &Usage) {
-        let mut warmth = std::mem::take(&mut self.warmth);
-        let mut caps = vec![(
-            Reason::WarmUp,
-            warmth.update(tree, self.direction, usage, |id| self.was_hungry(id)),
-        )];
-        self.warmth = warmth;
-        if self.direction == Direction::Produce {
-            caps.push((Reason::RequestRate, self.requests.update(tree, usage)));
-        }
-        if let Some(part) = self.taper.and_then(Taper::reserved) {
-            let reserved = tree
-                .ids()
-                .filter(|&id| !id.is_system() && !tree[id].is_for_host)
-                .map(|id| (id, tree[id].terms.reservation.produce.times(part)));
-            caps.push((
-                Reason::DiskFree,
-                reserved.filter(|(_, rate)| *rate > Rate::ZERO).collect(),
-            ));
-        }
-        self.caps = vec![None; tree.size()];
-        for (reason, (id, rate)) in
-            caps.into_iter().flat_map(|(reason, all)| all.into_iter().map(move |one| (reason, one)))
-        {
-            let cap = &mut self.caps[id.index()];
-            *cap = cap.iter().copied().chain([Cap { rate, reason }]).min();
-        }
-    }
-
-    /// Notes whose packets the kernel has dropped, for their senders to repeat.
-    fn note_turned_away(&mut self, now: Instant, tree: &Tree, usage: &Usage) {
-        self.turned_away.resize(tree.size(), None);
-        for id in tree.leaves() {
-            let waiting = &mut self.turned_away[id.index()];
-            waiting.take_if(|(until, reason)| {
-                *until < now || (*reason == Reason::DiskFree && self.taper != Some(Taper::Stop))
-            });
-            if usage.last_count(id, |reading| reading.stopped) > 0 {
-                *waiting = Some((now + REPEATED.1, Reason::DiskFree));
-            } else if usage.last_count(id, |reading| reading.gated) > 0 {
-                *waiting = Some((now + REPEATED.0, Reason::ConnectionRate));
-            }
-        }
-    }
-
     fn allocate(&self, tree: &Tree, supply: Rate, demand: impl Fn(ClassId) -> Rate) -> Vec<Share> {
         shares::allocate_by(tree, supply, demand, |id| Contract {
-            cap: self.caps[id.index()].map(|cap| cap.rate),
+            cap: self.restraints.cap(id).map(|cap| cap.rate),
             ..Contract::of(&tree[id].terms, self.direction)
         })
     }
@@ -277,22 +203,25 @@ impl Outlook {
     }
 
     fn binding_cap(&self, id: ClassId) -> Option<Cap> {
-        (*self.caps.get(id.index())?).filter(|cap| self.shares[id.index()].offer >= cap.rate)
+        self.restraints.cap(id).filter(|cap| self.shares[id.index()].offer >= cap.rate)
     }
 
     /// Shares out anew among the configured classes, as if the link left them only `borrowing`.
     fn give_way(&mut self, tree: &Tree, demands: &[Rate]) {
-        let yielding = |id, rate| if self.must_yield(tree, id) { rate } else { Rate::ZERO };
+        let yielding =
+            |id, rate| if self.restraints.must_yield(tree, id) { rate } else { Rate::ZERO };
         let (reserved, borrowed) = tree
             .split_by_reservation(self.direction, |id| yielding(id, self.shares[id.index()].rate));
         // A disk that is filling cannot wait for a flood to show itself.
-        let binding =
-            self.borrowing.filter(|cap| cap.rate < borrowed || cap.reason == Reason::DiskFree);
+        let binding = self
+            .restraints
+            .borrowing
+            .filter(|cap| cap.rate < borrowed || cap.reason == Reason::DiskFree);
         if let Some(cap) = binding {
             let shares =
                 self.allocate(tree, reserved + cap.rate, |id| yielding(id, demands[id.index()]));
             for id in tree.ids() {
-                if self.must_yield(tree, id) {
+                if self.restraints.must_yield(tree, id) {
                     self.shares[id.index()] = shares[id.index()];
                 }
             }
@@ -300,16 +229,11 @@ impl Outlook {
         self.is_giving_way = binding.is_some();
     }
 
-    /// What the host itself receives, as from tiered storage, does not fill the log.
-    fn must_yield(&self, tree: &Tree, id: ClassId) -> bool {
-        let is_for_disk = self.borrowing.is_some_and(|cap| cap.reason == Reason::DiskFree);
-        !(id.is_system() || is_for_disk && tree[id].is_for_host)
-    }
-
     /// What bounds a leaf's borrowing, if that is not this link.
     pub fn gives_way(&self, tree: &Tree, id: ClassId) -> Option<Reason> {
-        self.borrowing
-            .filter(|_| self.is_giving_way && self.must_yield(tree, id))
+        self.restraints
+            .borrowing
+            .filter(|_| self.is_giving_way && self.restraints.must_yield(tree, id))
             .map(|cap| cap.reason)
     }
 
@@ -318,14 +242,9 @@ impl Outlook {
             // Clients that are told to wait have no queue.
             let is_repaying =
                 |id: &ClassId| self.debts.of(*id).is_some_and(|debt| debt.over_limit.is_some());
-            let turned_away = self.turned_away.get(leaf.index()).and_then(|one| Some((*one)?.1));
-            let mutating =
-                (self.mutations.next_turn(tree, leaf) > self.now).then_some(Reason::MutationRate);
-            return tree
-                .lineage(leaf)
-                .find(is_repaying)
-                .map(Cause::Limit)
-                .or(turned_away.or(mutating).map(Cause::Other));
+            let by_debt = tree.lineage(leaf).find(is_repaying).map(Cause::Limit);
+            return by_debt
+                .or_else(|| self.restraints.awaited(self.now, tree, leaf).map(Cause::Other));
         }
         if let Some(reason) = self.capped(tree, leaf) {
             return Some(Cause::Other(reason));
@@ -368,7 +287,7 @@ impl Outlook {
     }
 
     pub fn was_hungry(&self, id: ClassId) -> bool {
-        self.now < self.last_hungry[id.index()].map(|at| at + LINGER)
+        lingers(self.now, self.last_hungry[id.index()])
     }
 
     /// Whether senders that cannot be held back are filling the switch's queue. Small windows would

@@ -5,7 +5,6 @@ use std::time::Duration;
 use enforcer_ebpf::pressure::PATIENCE;
 
 use super::census::Census;
-use super::disk::Taper;
 use super::outlook::Outlook;
 use super::tree::Tree;
 use super::tuner::disparity;
@@ -41,14 +40,16 @@ fn pressure(
 ) -> Pressure {
     let (queue, capped) =
         (shape.queue.map_or(Bytes(0), |queue| queue.size), outlook.capped(tree, id));
-    let (bars, mutations_from) =
-        (bars(tree, outlook, id, shape), outlook.mutations.next_turn(tree, id));
+    let mut standing = standing(tree, outlook, id);
+    if standing.bars == Bars::NONE && !id.is_system() {
+        standing.bars = lane_bars(tree, outlook, id, shape);
+    }
     let (bound, debts) = (outlook.shares[id.index()].bound, || {
         tree.lineage(id).filter_map(|above| outlook.debts.of(above))
     });
     let is_in_debt = debts().next().is_some();
     if bound.is_none() && capped.is_none() && !outlook.is_link_full() && !is_in_debt {
-        return Pressure { bars, mutations_from, ..Pressure::default() };
+        return standing;
     }
     let (offer, backlog) = (outlook.offer(id), usage.latest(id).backlog);
     let rate = debts().map(|debt| debt.allowed).fold(offer, Rate::min);
@@ -79,34 +80,36 @@ fn pressure(
             debt: debts().filter_map(|debt| debt.over_limit).max(),
         }),
         fetch_bytes: Some(fetch_bytes(rate, crowd)),
-        bars,
-        mutations_from,
-        credit: (!id.is_system() && bars != Bars::RECORDS).then(|| Credit {
+        credit: (!id.is_system() && standing.bars != Bars::RECORDS).then(|| Credit {
             oversize: (!is_in_debt).then_some(oversize),
             desk: limited.last().unwrap_or(id),
         }),
+        ..standing
+    }
+}
+
+/// What holds for a leaf whatever its traffic.
+fn standing(tree: &Tree, Outlook { restraints, .. }: &Outlook, id: ClassId) -> Pressure {
+    Pressure {
+        bars: if restraints.is_stopped() && !id.is_system() { Bars::RECORDS } else { Bars::NONE },
+        mutations_from: restraints.mutations.next_turn(tree, id),
+        ..Pressure::default()
     }
 }
 
 /// What must hold for a new copy before it is first measured, or each new name would be a way in.
 pub fn at_birth(tree: &Tree, outlook: &Outlook, id: ClassId) -> Option<Change> {
-    let bars = if outlook.taper == Some(Taper::Stop) { Bars::RECORDS } else { Bars::NONE };
-    let mutations_from = outlook.mutations.next_turn(tree, id);
-    let pressure = Pressure { bars, mutations_from, ..Pressure::default() };
+    let pressure = standing(tree, outlook, id);
     (pressure != Pressure::default()).then_some(Change::Press(outlook.direction, id, pressure))
 }
 
 /// The green lane has no ceiling, so it closes where it alone would carry more than a class may have.
-fn bars(tree: &Tree, outlook: &Outlook, id: ClassId, shape: &ClassShape) -> Bars {
+fn lane_bars(tree: &Tree, outlook: &Outlook, id: ClassId, shape: &ClassShape) -> Bars {
     let capped = outlook.capped(tree, id);
     let is_restrained = capped
         .or(outlook.gives_way(tree, id).filter(|reason| *reason != Reason::Replication))
         .is_some();
-    if id.is_system() {
-        Bars::NONE
-    } else if outlook.taper == Some(Taper::Stop) {
-        Bars::RECORDS
-    } else if capped == Some(Reason::RequestRate) {
+    if capped == Some(Reason::RequestRate) {
         Bars::SHORTCUTS
     } else if is_restrained
         && outlook.was_hungry(id)
@@ -151,8 +154,10 @@ impl Pressures {
     /// Brings just the turns of mutations up to date.
     pub fn postpone(&mut self, tree: &Tree, outlook: &Outlook) -> Vec<Change> {
         let change = |id: ClassId| {
-            let (pressure, turn) =
-                (self.0.get_mut(id.index())?.as_mut()?, outlook.mutations.next_turn(tree, id));
+            let (pressure, turn) = (
+                self.0.get_mut(id.index())?.as_mut()?,
+                outlook.restraints.mutations.next_turn(tree, id),
+            );
             (std::mem::replace(&mut pressure.mutations_from, turn) != turn)
                 .then_some(Change::Press(outlook.direction, id, *pressure))
         };

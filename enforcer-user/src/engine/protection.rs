@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::outlook::Cap;
+use super::restraints::Cap;
 use super::{Engine, disk};
 use crate::model::*;
 
@@ -45,10 +45,10 @@ impl Engine {
             cap(self.deference.allowed, Reason::Replication),
             cap(taper.map(disk::Taper::borrowing), Reason::DiskFree),
         ];
-        self.controls.produce.outlook.borrowing =
+        self.controls.produce.outlook.restraints.borrowing =
             others.into_iter().chain([by_latency]).flatten().min();
-        self.controls.produce.outlook.taper = taper;
-        self.controls.fetch.outlook.borrowing = by_latency;
+        self.controls.produce.outlook.restraints.taper = taper;
+        self.controls.fetch.outlook.restraints.borrowing = by_latency;
     }
 
     /// Books requests to create and delete partitions, and makes the next ones wait at once.
@@ -64,7 +64,7 @@ impl Engine {
         for (connection, topic, mutation) in asked {
             let partitions = self.sizes.change(now, all.topics.name(&topic), mutation);
             if let Some(connection) = all.get(connection) {
-                control.outlook.mutations.charge(
+                control.outlook.restraints.mutations.charge(
                     now,
                     &all.copies.tree,
                     connection.leaf,
