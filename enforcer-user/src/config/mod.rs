@@ -16,13 +16,12 @@ mod validate;
 mod write;
 mod yaml;
 
-use std::hash::Hasher;
 use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use crate::model::{Policy, Rate};
+use crate::model::{Policy, Rate, stable_hash};
 use place::Problem;
 pub use rules::{network, without_principal_type};
 pub use schema::schema;
@@ -81,12 +80,11 @@ pub fn parse_on(text: &str, speed_of: SpeedOf) -> Result<Config, String> {
     validate::fill_in_speed(&mut file, speed_of);
     let policy = validate::policy(&file).map_err(located)?;
 
-    let mut hasher = fnv::FnvHasher::default();
-    hasher.write(&serde_json::to_vec(&document).map_err(|error| error.to_string())?);
+    let hash = stable_hash(serde_json::to_vec(&document).map_err(|error| error.to_string())?) >> 16;
     let mut head = document;
     head.as_mapping_mut().map(|keys| keys.shift_remove("classes"));
     let head = serde_yaml::to_string(&head).map_err(|error| error.to_string())?;
-    let source = Source { file, head, hash: hasher.finish() >> 16 };
+    let source = Source { file, head, hash };
     Ok(Config { warnings: lint::warnings(&policy), policy, source })
 }
 

@@ -105,6 +105,10 @@ impl Connection {
         application::copy_name(each, &self.classify(policy, topics, self.lead.as_deref()).0)
     }
 
+    pub fn rates(&self, now: Instant, leisure: Duration) -> PerDirection<Rate> {
+        PerDirection::from_fn(|direction| self.gauges[direction].rate(now, leisure))
+    }
+
     pub fn is_identified(&self) -> bool {
         let Identity { client_id, user, .. } = &self.state.identity;
         self.has_agent || client_id.is_some() || user.is_some() || !self.uses.is_empty()

@@ -16,8 +16,7 @@ pub fn of(now: Instant, all: &Connections, class: ClassId) -> Contents {
     for connection in
         all.open().filter(|one| all.copies.tree.lineage(one.leaf).any(|id| id == class))
     {
-        let rate =
-            PerDirection::from_fn(|one| connection.gauges[one].rate(now, all.copies.leisure));
+        let rate = connection.rates(now, all.copies.leisure);
         members.push((Reverse(rate.total()), connection.state.endpoints.peer, connection));
         for direction in Direction::BOTH {
             let uses = || connection.uses.iter().filter(|((way, _), _)| *way == direction);
@@ -38,7 +37,7 @@ pub fn of(now: Instant, all: &Connections, class: ClassId) -> Contents {
     let mut by_label = HashMap::<_, PerDirection<Rate>>::new();
     for (topic, rate) in by_topic {
         let sum = by_label.entry(all.topics.label(topic)).or_default();
-        *sum = PerDirection::from_fn(|direction| sum[direction] + rate[direction]);
+        *sum = *sum + rate;
     }
     let mut topics = Vec::from_iter(by_label);
     topics.sort_unstable_by(|a, b| (b.1.total(), &a.0).cmp(&(a.1.total(), &b.0)));

@@ -42,9 +42,7 @@ pub fn status(now: Instant, all: &Connections, connection: &Connection) -> Conne
         topics: busiest.into_iter().map(|(topic, _)| topics.label(topic)).collect(),
         class: path(policy, copies, connection.leaf),
         mixed: !mix(policy, connection).is_empty(),
-        rate: PerDirection::from_fn(|direction| {
-            connection.gauges[direction].rate(now, copies.leisure)
-        }),
+        rate: connection.rates(now, copies.leisure),
         lag: connection.lag,
     }
 }

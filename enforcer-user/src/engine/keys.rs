@@ -1,36 +1,21 @@
 //! Tells which class of one tree is which of the next.
 
 use std::collections::HashMap;
-use std::hash::Hasher;
 
 use super::copies::Copies;
-use crate::model::{ClassId, ClassKey, PathHash, Policy};
-
-fn hash(text: &str) -> u64 {
-    let mut hasher = fnv::FnvHasher::default();
-    hasher.write(text.as_bytes());
-    hasher.finish()
-}
-
-pub fn path_hash(path: &str) -> PathHash {
-    PathHash(hash(path))
-}
-
-pub fn of_path(path: &str) -> ClassKey {
-    ClassKey { path: hash(path), copy: ClassKey::NO_COPY }
-}
+use crate::model::{ClassId, ClassKey, Policy, stable_hash};
 
 pub fn key(policy: &Policy, copies: &Copies, id: ClassId) -> ClassKey {
     let Some(class) = copies.tree[id].parent.filter(|_| copies.tree[id].is_copy) else {
-        return of_path(&policy[id].path);
+        return ClassKey { path: policy[id].hash().0, copy: ClassKey::NO_COPY };
     };
     let copy = match copies.name(id) {
         // A client may choose its name to have any hash.
-        Some(name) => hash(name.raw()).max(ClassKey::UNUSED + 1),
+        Some(name) => stable_hash(name.raw()).max(ClassKey::UNUSED + 1),
         None if id == copies.tree.leaf_of(class) => ClassKey::OTHERS,
         None => ClassKey::UNUSED,
     };
-    ClassKey { copy, ..of_path(&policy[class].path) }
+    ClassKey { path: policy[class].hash().0, copy }
 }
 
 /// By [`ClassId`].
@@ -53,13 +38,5 @@ impl Renumbering {
     pub fn apply<T: Clone>(&self, items: &mut Vec<T>, blank: T) {
         let item = |old: &Option<ClassId>| items.get((*old)?.index()).cloned();
         *items = self.0.iter().map(|old| item(old).unwrap_or_else(|| blank.clone())).collect();
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn keys_are_those_of_format_1() {
-        assert_eq!(super::of_path("foobar").path, 0x8594_4171_f739_67e8);
     }
 }

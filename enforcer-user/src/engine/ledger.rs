@@ -122,8 +122,7 @@ impl Account {
             return;
         }
         let (time, all_due, all_got) = self.trial;
-        let (time, due, got) =
-            (time + interval, Bytes(all_due.0 + due.0), Bytes(all_got.0 + got.0));
+        let (time, due, got) = (time + interval, all_due + due, all_got + got);
         let is_over = time >= TRIAL.0 && due >= TRIAL.1;
         if is_over && (got.0 as f64) < due.0 as f64 * MET {
             self.below_reservation += time;

@@ -58,6 +58,7 @@ use cluster::Exchange;
 use connections::Connections;
 pub use connections::Heard;
 use control::Control;
+use copies::Copies;
 use deference::Deference;
 pub use diagnosis::diagnose;
 use keys::Renumbering;
@@ -125,12 +126,12 @@ impl Engine {
     /// Gives the changes that are to follow the new [`Plan`].
     pub fn reload(&mut self, now: Instant, policy: Arc<Policy>) -> Vec<Change> {
         let old_keys = keys::all(&self.policy, &self.connections.copies);
-        let tree = tree::Tree::new(&policy);
-        let controls = PerDirection::from_fn(|direction| Control::new(&tree, direction));
+        let copies = Copies::new(&policy);
+        let controls = PerDirection::from_fn(|direction| Control::new(&copies.tree, direction));
         let old = std::mem::replace(&mut self.controls, controls);
         self.policy = policy.clone();
         self.exchange.follow(&policy);
-        self.connections.reload(now, policy);
+        self.connections.reload(now, policy, copies);
         let changes = self.replan(now);
         let ids = Renumbering::new(&old_keys, &keys::all(&self.policy, &self.connections.copies));
         self.controls.produce.succeed(old.produce, &ids);

@@ -65,8 +65,7 @@ fn pressure(
     // In a slow class few connections send between two readings, but each has a window waiting.
     let waiting = backlog.0 as f64 / window.burst.max(TWO_SEGMENTS).0 as f64;
     let crowd = usage.crowd(id).max(waiting.min(f64::from(connections)));
-    let (is_hungry, wait) =
-        (outlook.hungry[id.index()], rate.time_for(Bytes(backlog.0 + TWO_SEGMENTS.0)));
+    let (is_hungry, wait) = (outlook.hungry[id.index()], rate.time_for(backlog + TWO_SEGMENTS));
     let oversize = offer.during(Duration::from_nanos(PATIENCE).div_f64(crowd)).max(TWO_SEGMENTS);
     let limited =
         tree.lineage(id).filter(|&above| tree[above].terms.limit[outlook.direction].is_some());

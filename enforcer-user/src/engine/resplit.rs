@@ -49,12 +49,8 @@ impl Engine {
     pub fn resplit(&mut self, now: Instant) -> Vec<Change> {
         let (wanted, tree) =
             (self.exchange.terms(now, &self.policy), &self.connections.copies.tree);
-        let rates = |terms: Terms| {
-            let of = |one| [Some(terms.reservation[one]), terms.limit[one], terms.soft_limit[one]];
-            Direction::BOTH.map(of).into_iter().flatten().flatten()
-        };
         let due = |(id, new): (ClassId, Terms)| {
-            let pairs = rates(tree[id].terms).zip(rates(new));
+            let pairs = tree[id].terms.rates().flatten().zip(new.rates().flatten());
             let off = pairs.map(|(old, new)| disparity(old.0, new.0)).fold(1.0, f64::max);
             let share = |one| self.controls[one].outlook.shares.get(id.index());
             let is_busy =

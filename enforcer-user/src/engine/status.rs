@@ -113,9 +113,7 @@ pub fn tls(now: Instant, all: &Connections, agents: usize) -> Vec<TlsStatus> {
             let portion =
                 if one.has_agent { &mut status.identified } else { &mut status.unidentified };
             portion.connections += 1;
-            portion.rate = PerDirection::from_fn(|direction| {
-                portion.rate[direction] + one.gauges[direction].rate(now, all.copies.leisure)
-            });
+            portion.rate = portion.rate + one.rates(now, all.copies.leisure);
         }
         // An agent that tells of none of this listener's traffic is another broker's.
         let is_unheard = status.identified.connections == 0

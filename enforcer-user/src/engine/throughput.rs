@@ -81,10 +81,8 @@ impl Partitions {
 
 fn add(a: Throughput, b: Throughput) -> Throughput {
     Throughput {
-        rate: PerDirection::from_fn(|direction| a.rate[direction] + b.rate[direction]),
-        bytes: PerDirection::from_fn(|direction| {
-            Bytes(a.bytes[direction].0 + b.bytes[direction].0)
-        }),
+        rate: a.rate + b.rate,
+        bytes: a.bytes + b.bytes,
         lag: a.lag.into_iter().chain(b.lag).reduce(u64::saturating_add),
     }
 }

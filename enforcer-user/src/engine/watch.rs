@@ -1,5 +1,6 @@
 //! Adds up each tenant's traffic second by second, for as long as a `suggest` asks for it.
 
+use std::cell::LazyCell;
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -60,14 +61,15 @@ impl Watches {
         &mut self,
         span: Range<Instant>,
         moved: PerDirection<Bytes>,
-        facts: impl Fn() -> Facts,
+        facts: impl FnOnce() -> Facts,
     ) {
+        let facts = LazyCell::new(facts);
         let length = Some(span.end - span.start)
             .filter(|gap| *gap <= DELAY)
             .unwrap_or_default()
             .max(Duration::from_micros(1));
         for watch in self.0.values_mut().filter(|_| moved != PerDirection::default()) {
-            let Some(tenant) = application::tenant(watch.grouping, &facts()) else { continue };
+            let Some(tenant) = application::tenant(watch.grouping, &facts) else { continue };
             let (end, length) = ((span.end - watch.start).as_secs_f64(), length.as_secs_f64());
             watch.seconds.resize_with(watch.seconds.len().max(end as usize + 1), HashMap::new);
             let room =

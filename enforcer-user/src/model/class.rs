@@ -9,7 +9,9 @@ use enforcer_ebpf::maps::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, Frequencies, Name, NameKey, PerDirection, Rate, Rule};
+use super::{
+    Bytes, Direction, Frequencies, Name, NameKey, PathHash, PerDirection, Rate, Rule, stable_hash,
+};
 
 /// A class's position in [`super::Policy::classes`], and in the kernel's maps. The copies that `each`
 /// makes come after the policy's own classes.
@@ -68,6 +70,10 @@ pub struct Class {
 }
 
 impl Class {
+    pub fn hash(&self) -> PathHash {
+        PathHash(stable_hash(&self.path))
+    }
+
     /// Its own, and those of its copies.
     pub fn frequencies(&self) -> impl Iterator<Item = Frequencies> {
         self.each.iter().map(|each| each.frequencies).chain([self.terms.frequencies])
@@ -94,6 +100,15 @@ pub struct Terms {
     pub burst: PerDirection<Option<Bytes>>,
     pub frequencies: Frequencies,
     pub warm_up: Option<Duration>,
+}
+
+impl Terms {
+    /// Those that `scope: cluster` splits. The order is part of a bulletin's hash of the configuration.
+    pub fn rates(&self) -> impl Iterator<Item = Option<Rate>> {
+        Direction::BOTH
+            .into_iter()
+            .flat_map(|one| [Some(self.reservation[one]), self.limit[one], self.soft_limit[one]])
+    }
 }
 
 impl Default for Terms {

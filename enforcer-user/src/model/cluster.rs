@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Name, PerDirection, Rate, Scope};
+use super::{Name, PathHash, PerDirection, Rate, Scope};
 
 /// The client id of the daemon's own connections.
 pub const CLIENT_ID: &str = "kafka-enforcer";
@@ -19,10 +19,6 @@ impl fmt::Display for BrokerId {
         self.0.fmt(f)
     }
 }
-
-/// Stands for a class's path, on every broker.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct PathHash(pub u64);
 
 /// Whether a class wants more than it gets on a broker, and what keeps it from that.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

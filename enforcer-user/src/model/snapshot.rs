@@ -16,7 +16,7 @@ pub struct Colours {
 
 impl Colours {
     pub fn total(self) -> Bytes {
-        Bytes(self.green.0 + self.yellow.0 + self.red.0)
+        self.green + self.yellow + self.red
     }
 }
 

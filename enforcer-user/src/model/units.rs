@@ -70,6 +70,14 @@ impl fmt::Display for Rate {
 #[serde(transparent)]
 pub struct Bytes(pub u64);
 
+impl std::ops::Add for Bytes {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self(self.0.saturating_add(other.0))
+    }
+}
+
 /// Four significant digits, cut and not rounded: a capacity that is shown can always be reserved.
 impl fmt::Display for Bytes {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -128,6 +136,14 @@ impl<T> PerDirection<T> {
 impl PerDirection<Rate> {
     pub fn total(self) -> Rate {
         self.produce + self.fetch
+    }
+}
+
+impl<T: Copy + std::ops::Add<Output = T>> std::ops::Add for PerDirection<T> {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self::from_fn(|direction| self[direction] + other[direction])
     }
 }
 

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::engine::keys;
 use crate::model::*;
 
 pub struct Leaders {
@@ -23,7 +22,7 @@ impl Leaders {
         let about_topics: Vec<_> = split
             .filter_map(|id| {
                 let globs = policy.lineage(id).find_map(|above| topics_of(policy, above))?;
-                Some((keys::path_hash(&policy[id].path), globs))
+                Some((policy[id].hash(), globs))
             })
             .collect();
         let (mut known, mut leadership) =

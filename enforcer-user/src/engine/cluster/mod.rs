@@ -17,7 +17,6 @@ use promises::Promises;
 use situation::Part;
 
 use super::control::Control;
-use super::keys;
 use super::tree::Tree;
 use crate::model::*;
 
@@ -75,7 +74,7 @@ impl Exchange {
                 let is_short = found.is_ok();
                 tallies[direction].demand(id, tree[id].terms.limit[direction], is_short)
             });
-            (both != PerDirection::default()).then(|| (keys::path_hash(&policy[id].path), both))
+            (both != PerDirection::default()).then(|| (policy[id].hash(), both))
         };
         Some(Bulletin {
             broker: self.board.own.filter(|own| self.board.is_live(*own))?,
@@ -90,8 +89,7 @@ impl Exchange {
     pub fn terms(&mut self, now: Instant, policy: &Policy) -> Vec<Terms> {
         let is_split = |class: &&Class| class.scope == Scope::Cluster;
         let split = policy.classes.iter().filter(is_split);
-        let split: Vec<_> =
-            split.map(|class| (keys::path_hash(&class.path), &class.terms)).collect();
+        let split: Vec<_> = split.map(|class| (class.hash(), &class.terms)).collect();
         let mut parts = self.board.parts(now, &split).into_iter();
         let parts: Vec<_> =
             policy.classes.iter().map(|class| is_split(&class).then(|| parts.next())?).collect();
@@ -128,12 +126,9 @@ impl Exchange {
 fn configuration(policy: &Policy) -> u64 {
     let line = |class: &Class| {
         let rules: Vec<_> = class.rules.iter().map(Rule::to_string).collect();
-        let Terms { reservation, limit, soft_limit, .. } = class.terms;
-        let rates =
-            Direction::BOTH.map(|one| [Some(reservation[one]), limit[one], soft_limit[one]]);
-        let rates = rates.iter().flatten().filter(|_| class.scope == Scope::Cluster);
+        let rates = class.terms.rates().filter(|_| class.scope == Scope::Cluster);
         let rates: Vec<_> = rates.map(|rate| rate.unwrap_or_default().0.to_string()).collect();
         format!("{} {} {}\n", class.path, rules.join(" "), rates.join(" "))
     };
-    keys::path_hash(&policy.classes.iter().map(line).collect::<String>()).0
+    stable_hash(policy.classes.iter().map(line).collect::<String>())
 }

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use super::Exchange;
-use crate::engine::keys;
 use crate::model::*;
 
 impl Exchange {
@@ -29,7 +28,7 @@ impl Exchange {
         let class = |id: ClassId| {
             let Class { path, terms, scope, .. } = &policy[id];
             let traffic = |direction| {
-                let all = demands.get(&keys::path_hash(path)).into_iter().flatten();
+                let all = demands.get(&policy[id].hash()).into_iter().flatten();
                 let all = all.map(|&(id, both)| BrokerDemand { id, demand: both[direction] });
                 let brokers: Vec<_> = all.filter(|one| one.demand != Demand::default()).collect();
                 ClusterTraffic {

@@ -207,7 +207,7 @@ impl Connections {
             let new = connection.state.bytes;
             let moved = PerDirection::from_fn(|one| Bytes(new[one].0.saturating_sub(old[one].0)));
             if !connection.is_identified() {
-                Direction::BOTH.iter().for_each(|&one| self.unidentified[one].0 += moved[one].0);
+                self.unidentified = self.unidentified + moved;
             }
             self.watches.count(since..now, moved, || {
                 connection.leading_facts(now, &self.policy, &self.topics)

@@ -8,7 +8,6 @@ use super::Connections;
 use crate::engine::census::Census;
 use crate::engine::connection::Connection;
 use crate::engine::copies::Copies;
-use crate::engine::keys;
 use crate::model::*;
 
 /// By then a connection's topics and group have been seen again.
@@ -29,7 +28,8 @@ pub struct Inherited {
 
 impl Connections {
     /// Each connection stays in a class that still exists, until [`Self::catch_up`] gets to it.
-    pub fn reload(&mut self, now: Instant, policy: Arc<Policy>) {
+    /// `copies` are the new policy's, with no names yet.
+    pub fn reload(&mut self, now: Instant, policy: Arc<Policy>, copies: Copies) {
         // The kernel decides how to read a connection when it first meets it.
         let all = self.all.iter().map(|(id, one)| (*id, &one.state.endpoints));
         let changed =
@@ -42,7 +42,7 @@ impl Connections {
         let kept: Vec<_> =
             self.policy.classes.iter().map(|class| by_path.get(&class.path).copied()).collect();
         let default = policy.default_class();
-        let old_copies = std::mem::replace(&mut self.copies, Copies::new(&policy));
+        let old_copies = std::mem::replace(&mut self.copies, copies);
         (self.census, self.copies.leisure) = (Census::default(), old_copies.leisure);
         let mut stale = Vec::new();
         for (&id, connection) in &mut self.all {
@@ -56,10 +56,9 @@ impl Connections {
             if class.is_none() || !awaits_group(&policy, connection) {
                 self.inherited.as_mut().map(|all| all.connections.remove(&id));
             }
-            let rates =
-                Direction::BOTH.map(|one| connection.gauges[one].rate(now, old_copies.leisure));
+            let rate = connection.rates(now, old_copies.leisure).total();
             // One whose class is gone is under no limit until it is matched again.
-            stale.push(((class.is_none(), rates[0] + rates[1]), id));
+            stale.push(((class.is_none(), rate), id));
         }
         for (class, name) in old_copies.absent() {
             if let Some(class) = kept[class.index()].filter(|&class| policy[class].each.is_some()) {
@@ -77,8 +76,7 @@ impl Connections {
     /// until the rules agree, or have had time to.
     pub fn inherit(&mut self, now: Instant, classes: Vec<(ConnectionId, ClassKey)>) {
         let policy = &self.policy;
-        let by_path: HashMap<_, _> =
-            policy.leaves().map(|id| (keys::of_path(&policy[id].path).path, id)).collect();
+        let by_path: HashMap<_, _> = policy.leaves().map(|id| (policy[id].hash().0, id)).collect();
         let mut connections = HashSet::new();
         for (id, key) in classes {
             if let Some((connection, class)) = self.all.get_mut(&id).zip(by_path.get(&key.path)) {

@@ -37,7 +37,7 @@ impl Node {
     fn post(&mut self, broker: i32, position: u64, (megabytes, want): (u64, Want)) {
         let produce = Demand { rate: Rate(megabytes * 1_000_000), want };
         let demands =
-            vec![(keys::path_hash("t"), PerDirection { produce, fetch: Demand::default() })];
+            vec![(PathHash(stable_hash("t")), PerDirection { produce, fetch: Demand::default() })];
         let (broker, interval) = (BrokerId(broker), Duration::from_millis(200));
         let bulletin = Bulletin { broker, position, interval, configuration: 0, demands };
         self.engine

@@ -54,7 +54,9 @@ fn an_inherited_connection_keeps_its_class_until_its_facts_could_be_known() {
             .map(|id| Observation::Connection(ConnectionId(id), state(id as u16)))
             .collect(),
         classes: [(1, "etl"), (2, "etl"), (3, "gone"), (4, "flink")]
-            .map(|(id, path)| (ConnectionId(id), keys::of_path(path)))
+            .map(|(id, path)| {
+                (ConnectionId(id), ClassKey { path: stable_hash(path), copy: ClassKey::NO_COPY })
+            })
             .into(),
     };
     let changes = bench.engine.inherit(bench.now, inheritance);
