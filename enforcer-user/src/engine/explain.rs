@@ -1,6 +1,5 @@
-//! Says why facts lead to a class, and what is known of a connection.
+//! Says why facts lead to a class, and what holds it back.
 
-use std::collections::HashMap;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -10,49 +9,11 @@ use super::connection::Connection;
 use super::connections::Connections;
 use super::copies::Copies;
 use super::groups::GroupSource;
+use super::listing::mix;
 use super::outlook::{Cause, Outlook};
 use super::status::path;
 use super::topics::Topics;
 use crate::model::*;
-
-/// A class with less of a connection's recent bytes than this does not make it mixed.
-const NOTABLE: f64 = 0.01;
-
-pub fn status(now: Instant, all: &Connections, connection: &Connection) -> ConnectionStatus {
-    let Connections { policy, topics, copies, .. } = all;
-    let ConnectionState { endpoints, identity, from_start, .. } = &connection.state;
-    let mut bytes = HashMap::<&TopicRef, f64>::new();
-    for ((_, subject), used) in &connection.uses {
-        *bytes.entry(&subject.topic).or_default() += used.recent.get(now);
-    }
-    let mut busiest: Vec<_> = bytes.into_iter().collect();
-    busiest.sort_by(|a, b| b.1.total_cmp(&a.1));
-    let text = |name: &Option<Name>| name.as_ref().map(Name::to_string);
-    ConnectionStatus {
-        peer: endpoints.peer,
-        listener: policy.listener_of(endpoints),
-        tls: policy.is_tls(endpoints.local.port()),
-        agent: connection.has_agent,
-        met_mid_stream: !from_start,
-        sni: text(&identity.sni),
-        user: text(&identity.user),
-        client_id: text(&identity.client_id),
-        software: text(&identity.software),
-        groups: connection.belonging.groups.iter().map(Name::to_string).collect(),
-        topics: busiest.into_iter().map(|(topic, _)| topics.label(topic)).collect(),
-        class: path(policy, copies, connection.leaf),
-        mixed: !mix(policy, connection).is_empty(),
-        rate: connection.rates(now, copies.leisure),
-        lag: connection.lag,
-    }
-}
-
-/// Empty unless the connection is mixed.
-fn mix(policy: &Policy, connection: &Connection) -> Vec<(String, f64)> {
-    let notable = connection.mix.parts().filter(|(_, part)| *part >= NOTABLE);
-    let parts: Vec<_> = notable.map(|(class, part)| (policy[class].path.clone(), part)).collect();
-    if parts.len() > 1 { parts } else { Vec::new() }
-}
 
 /// Each fact's key in the file, and its value.
 fn values(facts: &Facts) -> [(&'static str, Option<String>); 11] {
