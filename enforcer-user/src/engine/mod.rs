@@ -2,73 +2,38 @@
 //!
 //! Observations and readings go in with the time; changes for the kernel and snapshots come out.
 
+mod advice;
 mod answers;
-mod application;
-mod census;
 pub mod cluster;
-mod connection;
 mod connections;
 mod control;
 mod copies;
-mod debts;
 mod deference;
-mod diagnosis;
 mod disk;
-mod explain;
-mod forecast;
 mod gates;
-mod gauge;
-mod groups;
-mod impatience;
 mod keys;
-mod ledger;
-mod listing;
-mod mix;
-mod mutations;
-mod outlook;
 mod overload;
-mod peers;
-mod precedents;
-mod pressure;
 mod protection;
-mod quotas;
-mod requests;
 mod resplit;
-mod restraints;
-mod roster;
 
 mod shape;
 pub mod shares;
-mod status;
-mod suggestion;
-mod throughput;
-mod topics;
 pub mod tree;
-mod trims;
-mod tuner;
-mod upstream;
-mod usage;
-mod warmth;
-mod watch;
 
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use answers::explain_facts;
+pub use advice::{Survey, diagnose, import};
+pub use answers::{Roster, explain_facts, forecast};
 use cluster::Exchange;
 use connections::Connections;
 pub use connections::Heard;
-use control::Control;
+use control::mutations::Sizes;
+use control::{Control, pressure};
 use copies::Copies;
 use deference::Deference;
-pub use diagnosis::diagnose;
-pub use forecast::forecast;
 use keys::Renumbering;
-use mutations::Sizes;
 use overload::Overload;
-pub use quotas::import;
-pub use roster::Roster;
-pub use suggestion::Survey;
 
 use crate::model::*;
 

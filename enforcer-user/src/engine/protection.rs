@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::restraints::Cap;
+use super::control::restraints::Cap;
 use super::{Engine, disk};
 use crate::model::*;
 

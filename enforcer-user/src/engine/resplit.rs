@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::Engine;
-use super::tuner::disparity;
+use super::control::tuner::disparity;
 use crate::model::*;
 
 /// How far off a rate may be before it is worth the netlink messages.

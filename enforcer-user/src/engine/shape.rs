@@ -3,9 +3,10 @@
 use std::ops::Add;
 use std::time::Duration;
 
+use super::control::pressure;
+use super::control::tuner;
 use super::shares::{self, Share};
 use super::tree::Tree;
-use super::{pressure, tuner};
 use crate::model::*;
 
 /// How much of its rate a class may save up.

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 use std::time::Instant;
 
 use super::Connections;
-use crate::engine::connection::Connection;
-use crate::engine::topics::Learnt;
+use super::connection::Connection;
+use super::topics::Learnt;
 use crate::model::*;
 
 /// Bounds on what clients can make us remember. Further partitions are matched anew each time.

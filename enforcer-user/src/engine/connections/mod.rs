@@ -1,10 +1,21 @@
 //! The table of connections, kept classed as observations come in.
 
+pub mod application;
+pub mod census;
+pub mod connection;
 mod ending;
+mod gauge;
+pub mod groups;
 mod hearsay;
 mod intake;
+mod mix;
+mod peers;
+mod precedents;
 mod settling;
 mod succession;
+mod throughput;
+pub mod topics;
+mod watch;
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::BuildHasher;
@@ -14,16 +25,16 @@ use std::time::{Duration, Instant};
 pub use hearsay::Heard;
 use succession::Inherited;
 
-use super::census::Census;
-use super::connection::Connection;
 use super::copies::Copies;
-use super::groups::Groups;
-use super::peers::Peers;
-use super::precedents::Precedents;
-use super::throughput::Partitions;
-use super::topics::Topics;
-use super::watch::Watches;
 use crate::model::*;
+use census::Census;
+use connection::Connection;
+use groups::Groups;
+use peers::Peers;
+use precedents::Precedents;
+use throughput::Partitions;
+use topics::Topics;
+use watch::Watches;
 
 /// How long after a consumer's first fetch the cluster is asked often for its group.
 const NEW_CONSUMER: Duration = Duration::from_secs(3);

@@ -2,9 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::Connections;
 use super::succession::Inherited;
-use crate::engine::groups;
+use super::{Connections, groups};
 use crate::model::{Change, ClassId, ConnectionId, Each};
 
 /// For each so many connections and partitions in use, light ones are reported a second later.

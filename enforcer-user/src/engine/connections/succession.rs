@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Connections;
-use crate::engine::census::Census;
-use crate::engine::connection::Connection;
+use super::census::Census;
+use super::connection::Connection;
 use crate::engine::copies::Copies;
 use crate::model::*;
 

@@ -103,7 +103,11 @@ impl Bench {
     }
 
     pub(super) fn copy(&self, id: u64) -> String {
-        status::path(&self.engine.policy, &self.engine.connections.copies, self.classes[&id])
+        answers::status::path(
+            &self.engine.policy,
+            &self.engine.connections.copies,
+            self.classes[&id],
+        )
     }
 }
 

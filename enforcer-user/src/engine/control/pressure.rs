@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use enforcer_ebpf::pressure::PATIENCE;
 
-use super::census::Census;
 use super::outlook::Outlook;
-use super::tree::Tree;
 use super::tuner::disparity;
 use super::usage::Usage;
+use crate::engine::connections::census::Census;
+use crate::engine::tree::Tree;
 use crate::model::*;
 
 /// How much of its rate a connection may have waiting. It must last from one turn to the next.

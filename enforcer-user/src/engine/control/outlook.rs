@@ -4,14 +4,14 @@ use std::time::{Duration, Instant};
 
 use enforcer_ebpf::pressure::Surge;
 
-use super::census::Census;
 use super::debts::Debts;
-use super::keys::Renumbering;
 use super::restraints::{Cap, Restraints};
-use super::shares::{self, Contract, Share};
-use super::tree::Tree;
 use super::upstream::Upstream;
 use super::usage::Usage;
+use crate::engine::connections::census::Census;
+use crate::engine::keys::Renumbering;
+use crate::engine::shares::{self, Contract, Share};
+use crate::engine::tree::Tree;
 use crate::model::{Bytes, ClassId, Direction, Precedence, Rate, Reason};
 
 /// A class that wants more keeps its windows' worth waiting. One that only waits for its turn has

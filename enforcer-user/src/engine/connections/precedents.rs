@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::connection::Connection;
 use super::groups::ClientKey;
-use super::tree::Tree;
+use crate::engine::tree::Tree;
 use crate::model::{ClassId, Direction, Name};
 
 /// Longer than a client is usually told to wait.

@@ -4,10 +4,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::keys::Renumbering;
 use super::outlook::{Cause, Outlook};
-use super::tree::Tree;
 use super::usage::Usage;
+use crate::engine::keys::Renumbering;
+use crate::engine::tree::Tree;
 use crate::model::*;
 
 /// A reason is shown for this long after it held, so that it does not flicker.

@@ -1,8 +1,8 @@
 //! The answer of `check`.
 
 use super::status::link;
-use super::tree::Tree;
-use super::{cluster, shares};
+use crate::engine::tree::Tree;
+use crate::engine::{cluster, shares};
 use crate::model::*;
 
 /// What each configured class gets when all are busy.

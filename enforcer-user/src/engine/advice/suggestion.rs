@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
-use super::application::COUNTER;
+use crate::engine::connections::application::COUNTER;
 use crate::model::*;
 
 /// A second with less is idle: empty fetches, heartbeats and acknowledgements.

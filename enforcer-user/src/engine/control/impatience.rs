@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::connection::Connection;
-use super::connections::Connections;
 use super::outlook::{Cause, Outlook};
+use crate::engine::connections::Connections;
+use crate::engine::connections::connection::Connection;
 use crate::model::*;
 
 /// A limit must hold a class for this long, so that one batch which has to queue resets nobody.

@@ -6,8 +6,8 @@
 
 use std::time::Duration;
 
-use super::tree::Tree;
 use super::usage::Usage;
+use crate::engine::tree::Tree;
 use crate::model::{Direction, Rate};
 
 /// Less delay than this may be a sender's own.

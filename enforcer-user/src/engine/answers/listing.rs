@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::time::Instant;
 
-use super::connection::Connection;
-use super::connections::Connections;
 use super::status::path;
+use crate::engine::connections::Connections;
+use crate::engine::connections::connection::Connection;
 use crate::model::*;
 
 /// Several screens, and little enough to send every second.

@@ -5,11 +5,11 @@
 
 use std::time::Duration;
 
-use super::keys::Renumbering;
-use super::shape::own_part;
-use super::shares::Share;
-use super::tree::Tree;
 use super::usage::Usage;
+use crate::engine::keys::Renumbering;
+use crate::engine::shape::own_part;
+use crate::engine::shares::Share;
+use crate::engine::tree::Tree;
 use crate::model::{Bytes, ClassId, Direction, Rate};
 
 /// What a class in debt keeps of its limit. It must be little: a client that cannot wait resends

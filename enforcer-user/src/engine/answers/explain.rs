@@ -4,15 +4,15 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 
-use super::application;
-use super::connection::Connection;
-use super::connections::Connections;
-use super::copies::Copies;
-use super::groups::GroupSource;
 use super::listing::mix;
-use super::outlook::{Cause, Outlook};
 use super::status::path;
-use super::topics::Topics;
+use crate::engine::connections::Connections;
+use crate::engine::connections::application;
+use crate::engine::connections::connection::Connection;
+use crate::engine::connections::groups::GroupSource;
+use crate::engine::connections::topics::Topics;
+use crate::engine::control::outlook::{Cause, Outlook};
+use crate::engine::copies::Copies;
 use crate::model::*;
 
 /// Each fact's key in the file, and its value.

@@ -1,12 +1,20 @@
 //! What the commands ask of the engine.
 
+mod explain;
+mod forecast;
+mod listing;
+mod roster;
+pub mod status;
+
 use std::net::SocketAddr;
 use std::time::Instant;
 
 use anyhow::Result;
+pub use forecast::forecast;
+pub use roster::Roster;
 
+use super::Engine;
 use super::connections::Connections;
-use super::{Engine, explain, listing, status};
 use crate::model::*;
 
 impl Engine {

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::keys::Renumbering;
-use super::tree::Tree;
+use crate::engine::keys::Renumbering;
+use crate::engine::tree::Tree;
 use crate::model::{ClassId, Mutation, Name};
 
 /// How much of its rate a class can save up. It is about what Kafka's quota allows, and covers the

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use super::census::Census;
-use super::connections::Connections;
-use super::control::Control;
-use super::copies::Copies;
+use crate::engine::connections::Connections;
+use crate::engine::connections::census::Census;
+use crate::engine::control::Control;
+use crate::engine::copies::Copies;
 use crate::model::*;
 
 /// Below this, a client at its defaults that is flat out times out: Java's producer cannot drain

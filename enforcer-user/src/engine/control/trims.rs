@@ -7,10 +7,10 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::keys::Renumbering;
 use super::outlook::Outlook;
-use super::tree::Tree;
 use super::usage::Usage;
+use crate::engine::keys::Renumbering;
+use crate::engine::tree::Tree;
 use crate::model::{Bytes, ClassId, FRAMING, Rate, framed};
 
 /// A class that is this far ahead or behind has its ceiling moved by its whole share.

@@ -3,10 +3,10 @@
 //! The rates are shared out as bytes are. A leaf that runs ahead of its part gets a ceiling of that part
 //! times the size of its requests, which is corrected by how far ahead it is.
 
-use super::keys::Renumbering;
-use super::shares::{self, Contract};
-use super::tree::Tree;
 use super::usage::Usage;
+use crate::engine::keys::Renumbering;
+use crate::engine::shares::{self, Contract};
+use crate::engine::tree::Tree;
 use crate::model::*;
 
 /// In seconds of its rate: how much a leaf can save up, and how much it can owe.

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::keys::Renumbering;
-use super::tree::Tree;
+use crate::engine::keys::Renumbering;
+use crate::engine::tree::Tree;
 use crate::model::{Bytes, ClassId, Rate, Reading};
 
 /// The span of the rates that are reported.

@@ -2,9 +2,9 @@
 
 use std::ops::{Add, BitOr};
 
-use super::keys::Renumbering;
-use super::tree::Tree;
 use super::usage::Usage;
+use crate::engine::keys::Renumbering;
+use crate::engine::tree::Tree;
 use crate::model::{ClassId, Direction, Rate};
 
 /// The part of what it could borrow that a cold class starts with, and that any has to spare.

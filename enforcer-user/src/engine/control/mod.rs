@@ -1,20 +1,34 @@
 //! One direction's loop, from the kernel's readings to ceilings, turns and pressures.
 
+mod debts;
+mod impatience;
+mod ledger;
+pub mod mutations;
+pub mod outlook;
+pub mod pressure;
+mod requests;
+pub mod restraints;
+mod trims;
+pub mod tuner;
+mod upstream;
+mod usage;
+mod warmth;
+
 use std::ops::Add;
 use std::time::Instant;
 
-use super::census::Census;
 use super::connections::Connections;
-use super::impatience::Impatience;
+use super::connections::census::Census;
 use super::keys::Renumbering;
-use super::ledger::Ledger;
-use super::outlook::Outlook;
-use super::pressure::Pressures;
 use super::shape;
 use super::tree::Tree;
-use super::tuner::Tuner;
-use super::usage::Usage;
 use crate::model::{Change, ClassId, ClassShape, Direction, Queue, Rate, Reading, Shape};
+use impatience::Impatience;
+use ledger::Ledger;
+use outlook::Outlook;
+use pressure::Pressures;
+use tuner::Tuner;
+use usage::Usage;
 
 pub struct Control {
     pub usage: Usage,

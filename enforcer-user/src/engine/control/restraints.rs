@@ -3,13 +3,13 @@
 
 use std::time::{Duration, Instant};
 
-use super::disk::Taper;
-use super::keys::Renumbering;
 use super::mutations::Mutations;
 use super::requests::Requests;
-use super::tree::Tree;
 use super::usage::Usage;
 use super::warmth::Warmth;
+use crate::engine::disk::Taper;
+use crate::engine::keys::Renumbering;
+use crate::engine::tree::Tree;
 use crate::model::{ClassId, Direction, Rate, Reason};
 
 /// A sender repeats a SYN within this time at first, and records within that of its client's timeout.

@@ -7,12 +7,12 @@
 use std::ops::BitOr;
 use std::time::Duration;
 
-use super::keys::Renumbering;
 use super::outlook::Outlook;
-use super::shape;
-use super::tree::Tree;
 use super::trims::Trims;
 use super::usage::Usage;
+use crate::engine::keys::Renumbering;
+use crate::engine::shape;
+use crate::engine::tree::Tree;
 use crate::model::*;
 
 /// HTB sends at least one packet a turn, so quanta below a 64 KiB aggregate and its headers would
