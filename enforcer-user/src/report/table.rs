@@ -1,23 +1,34 @@
 //! What all tables have in common.
 
-use comfy_table::{CellAlignment, Table, presets};
+use std::iter::repeat_n;
+
+use unicode_width::UnicodeWidthStr;
 
 use crate::model::{Direction, LinkSummary, Rate, Reason};
 
-/// Columns whose heading starts with `>` are aligned to the right.
+const GAP: usize = 2;
+
+/// Columns whose heading starts with `>` are aligned to the right. No cell may have a line break.
 pub fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let mut table = Table::new();
-    table
-        .load_style(presets::NOTHING)
-        .set_header(headings.iter().map(|heading| heading.trim_start_matches('>')))
-        .add_rows(rows);
-    for (column, heading) in table.column_iter_mut().zip(headings) {
-        column.set_padding((0, 2));
-        if heading.starts_with('>') {
-            column.set_cell_alignment(CellAlignment::Right);
-        }
+    let head = headings.iter().map(|heading| heading.trim_start_matches('>').into()).collect();
+    let rows: Vec<Vec<String>> = [head].into_iter().chain(rows).collect();
+    let mut widths = vec![0; headings.len()];
+    for row in &rows {
+        widths.iter_mut().zip(row).for_each(|(width, cell)| *width = cell.width().max(*width));
     }
-    table.trim_fmt() + "\n"
+    let mut text = String::new();
+    for row in &rows {
+        for ((cell, width), heading) in row.iter().zip(&widths).zip(headings) {
+            let spare = width - cell.width();
+            let before = if heading.starts_with('>') { spare } else { 0 };
+            text.extend(repeat_n(' ', before));
+            text.push_str(cell);
+            text.extend(repeat_n(' ', spare - before + GAP));
+        }
+        text.truncate(text.trim_end_matches(' ').len());
+        text.push('\n');
+    }
+    text
 }
 
 pub fn heading(interface: &str, direction: Direction, link: LinkSummary) -> String {
@@ -64,5 +75,17 @@ pub fn why_held(reason: Reason) -> &'static str {
         Reason::MutationRate => "creating and deleting partitions must wait for a `mutation_rate`",
         Reason::ConnectionRate => "new connections must wait for a `connection_rate`",
         Reason::ChildLimit => "a class in it is held back by its own limit",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn columns_line_up_on_a_terminal() {
+        let rows = [["注文", "1", "x"], ["a", "12345", ""]].map(|row| row.map(String::from).into());
+        assert_eq!(
+            super::table(&["A", ">B", "C"], rows),
+            "A         B  C\n注文      1  x\na     12345\n"
+        );
     }
 }
