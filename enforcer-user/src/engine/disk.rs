@@ -40,14 +40,15 @@ pub fn fullest(marks: Watermarks, volumes: &[Volume]) -> Option<Disk> {
     Some(Disk { room: fullest.room.clamp(0.0, 1.0), ..fullest })
 }
 
-pub fn taper(Disk { room, .. }: Disk, capacity: Capacity) -> Option<Taper> {
-    let for_reservations = 1.0 - FOR_BORROWING;
-    match room {
-        1.0.. => None,
-        _ if room > for_reservations => Some(Taper::Borrowing(
-            capacity.shaped().times((room - for_reservations) / FOR_BORROWING),
-        )),
-        _ if room > 0.0 => Some(Taper::Reservations((room / for_reservations).max(LEAST_RESERVED))),
-        _ => Some(Taper::Stop),
-    }
+pub fn taper(disk: Disk, capacity: Capacity) -> Option<Taper> {
+    let (room, for_reservations) = (disk.room, 1.0 - FOR_BORROWING);
+    disk.is_low().then(|| {
+        if disk.is_full() {
+            Taper::Stop
+        } else if room > for_reservations {
+            Taper::Borrowing(capacity.shaped().times((room - for_reservations) / FOR_BORROWING))
+        } else {
+            Taper::Reservations((room / for_reservations).max(LEAST_RESERVED))
+        }
+    })
 }

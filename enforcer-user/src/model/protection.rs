@@ -150,3 +150,13 @@ pub struct Disk {
     /// From 1 at the `slow` watermark and above to 0 at `stop` and below.
     pub room: f64,
 }
+
+impl Disk {
+    pub fn is_low(self) -> bool {
+        self.room < 1.0
+    }
+
+    pub fn is_full(self) -> bool {
+        self.room <= 0.0
+    }
+}
