@@ -25,6 +25,22 @@ impl Place {
         Self(self.0.iter().cloned().chain([step]).collect())
     }
 
+    /// What the `word` under this place's `key` stands for.
+    pub fn choice<T: Copy>(
+        &self,
+        key: &str,
+        word: &str,
+        choices: &[(&str, T)],
+    ) -> Result<T, Problem> {
+        let found = choices.iter().find(|(known, _)| *known == word);
+        found.map(|(_, meaning)| *meaning).ok_or_else(|| {
+            let mut words: Vec<_> = choices.iter().map(|(known, _)| format!("`{known}`")).collect();
+            let last = words.pop().unwrap_or_default();
+            let others = words.join(", ");
+            self.key(key).problem(format!("`{key}` cannot be {word:?}: write {others} or {last}"))
+        })
+    }
+
     pub fn problem(&self, message: impl fmt::Display) -> Problem {
         Problem { place: self.clone(), message: message.to_string() }
     }

@@ -56,7 +56,7 @@ pub fn frequencies(
 }
 
 /// A SYN shows only its source and its listener.
-pub fn check_connection_rate(policy: &Policy, id: ClassId, place: &Place) -> Result<(), Problem> {
+pub fn check_rate_of_copies(policy: &Policy, id: ClassId, place: &Place) -> Result<(), Problem> {
     let class = &policy[id];
     let is_early = |key: &EachKey| matches!(key, EachKey::Source | EachKey::Listener);
     let of_copies = class.each.as_ref().filter(|each| each.frequencies.connection_rate.is_some());

@@ -69,14 +69,14 @@ fn plain(path: String, parent: Option<ClassId>) -> Class {
 }
 
 fn scope(policy: &Policy, word: &str, place: &Place) -> Result<Scope, Problem> {
-    match word {
-        "broker" => Ok(Scope::Broker),
-        "cluster" if policy.cluster.is_some() => Ok(Scope::Cluster),
-        "cluster" => Err(place.problem(
-            "the daemons split such rates through the cluster: add `kafka: { bootstrap: localhost:9092 }`",
-        )),
-        other => Err(place.problem(format!("`scope` cannot be {other:?}: write `broker` or `cluster`"))),
+    let scope =
+        place.choice("scope", word, &[("broker", Scope::Broker), ("cluster", Scope::Cluster)])?;
+    if scope == Scope::Cluster && policy.cluster.is_none() {
+        return Err(place.key("scope").problem(
+        "the daemons split such rates through the cluster: add `kafka: { bootstrap: localhost:9092 }`",
+    ));
     }
+    Ok(scope)
 }
 
 fn level(
@@ -159,44 +159,15 @@ fn fill(
     place: &Place,
 ) -> Result<(), Problem> {
     if let Some(word) = &written.scope {
-        policy.classes[id.index()].scope = scope(policy, &word.0, &place.key("scope"))?;
+        policy.classes[id.index()].scope = scope(policy, &word.0, place)?;
     }
     if let Some(word) = &written.over_limit {
-        policy.classes[id.index()].disconnects = match word.0.as_str() {
-            "wait" => false,
-            "disconnect" => true,
-            other => {
-                return Err(place.key("over_limit").problem(format!(
-                    "`over_limit` cannot be {other:?}: write `wait` or `disconnect`"
-                )));
-            }
-        };
+        policy.classes[id.index()].disconnects =
+            place.choice("over_limit", &word.0, &[("wait", false), ("disconnect", true)])?;
     }
-    let (path, scope) = (policy[id].path.clone(), policy[id].scope);
-    let split = policy.lineage(id).find(|&above| policy[above].scope == Scope::Cluster);
-    if let (Some(above), Scope::Broker, Some(_)) = (split, scope, &written.reservation) {
-        return Err(place.key("reservation").problem(format!(
-            "`{path}` cannot reserve on each broker what `{}` has for the whole cluster: give both one `scope`",
-            policy[above].path
-        )));
-    }
-    let stated = Stated {
-        reservation: written.reservation.as_ref(),
-        limit: written.limit.as_ref(),
-        soft_limit: written.soft_limit.as_ref(),
-        burst: written.burst.as_ref(),
-    };
     // Before its children, whose percentages are of these.
-    policy.classes[id.index()].terms = Terms {
-        weight: written.weight.map_or(1, |weight| weight.0.0 as u32),
-        priority: written.priority.map_or(0, |priority| priority.0.0),
-        frequencies: protect::frequencies(
-            [written.request_rate, written.connection_rate, written.mutation_rate],
-            place,
-        )?,
-        warm_up: written.warm_up.map(|time| time.0.0),
-        ..stated.resolve(policy, id, place)?
-    };
+    policy.classes[id.index()].terms = own_terms(policy, id, written, place)?;
+    let path = policy[id].path.clone();
     let children = match written.classes.0.as_slice() {
         [] => Vec::new(),
         classes => level(policy, classes, Some(id), &place.key("classes"))?,
@@ -216,19 +187,7 @@ fn fill(
         (None, _) => Vec::new(),
     };
 
-    for direction in Direction::BOTH {
-        let alike = children.iter().filter(|&&child| policy[child].scope == scope);
-        let of_children = alike.map(|&child| policy[child].terms.reservation[direction]).sum();
-        let own = &mut policy.classes[id.index()].terms.reservation[direction];
-        if stated.reservation.and_then(|both| both.get(direction)).is_none() {
-            *own = of_children;
-        } else if *own < of_children {
-            return Err(place.key("reservation").problem(format!(
-                "the classes in `{path}` reserve {of_children} to {direction}, more than its own {own}: \
-                 raise it, leave it out, or lower theirs"
-            )));
-        }
-    }
+    cover_children(policy, id, &children, written, place)?;
     terms::check(&policy[id], place)?;
     let each = match &written.each {
         Some(each) => terms::each(policy, id, &each.0, &place.key("each"))?,
@@ -241,5 +200,62 @@ fn fill(
     }
     let class = &mut policy.classes[id.index()];
     (class.children, class.rules, class.each) = (children, rules, each);
-    protect::check_connection_rate(policy, id, place)
+    protect::check_rate_of_copies(policy, id, place)
+}
+
+fn own_terms(
+    policy: &Policy,
+    id: ClassId,
+    written: &file::Class,
+    place: &Place,
+) -> Result<Terms, Problem> {
+    let (path, scope) = (&policy[id].path, policy[id].scope);
+    let split = policy.lineage(id).find(|&above| policy[above].scope == Scope::Cluster);
+    if let (Some(above), Scope::Broker, Some(_)) = (split, scope, &written.reservation) {
+        return Err(place.key("reservation").problem(format!(
+            "`{path}` cannot reserve on each broker what `{}` has for the whole cluster: give both one `scope`",
+            policy[above].path
+        )));
+    }
+    let stated = Stated {
+        reservation: written.reservation.as_ref(),
+        limit: written.limit.as_ref(),
+        soft_limit: written.soft_limit.as_ref(),
+        burst: written.burst.as_ref(),
+    };
+    Ok(Terms {
+        weight: written.weight.map_or(1, |weight| weight.0.0 as u32),
+        priority: written.priority.map_or(0, |priority| priority.0.0),
+        frequencies: protect::frequencies(
+            [written.request_rate, written.connection_rate, written.mutation_rate],
+            place,
+        )?,
+        warm_up: written.warm_up.map(|time| time.0.0),
+        ..stated.resolve(policy, id, place)?
+    })
+}
+
+/// A parent reserves at least what its children do, and just that where it states nothing.
+fn cover_children(
+    policy: &mut Policy,
+    id: ClassId,
+    children: &[ClassId],
+    written: &file::Class,
+    place: &Place,
+) -> Result<(), Problem> {
+    let (path, scope) = (policy[id].path.clone(), policy[id].scope);
+    for direction in Direction::BOTH {
+        let alike = children.iter().filter(|&&child| policy[child].scope == scope);
+        let of_children = alike.map(|&child| policy[child].terms.reservation[direction]).sum();
+        let own = &mut policy.classes[id.index()].terms.reservation[direction];
+        if written.reservation.as_ref().and_then(|both| both.get(direction)).is_none() {
+            *own = of_children;
+        } else if *own < of_children {
+            return Err(place.key("reservation").problem(format!(
+                "the classes in `{path}` reserve {of_children} to {direction}, more than its own {own}: \
+                 raise it, leave it out, or lower theirs"
+            )));
+        }
+    }
+    Ok(())
 }

@@ -20,16 +20,17 @@ const MIN_CAPACITY: Rate = Rate(125_000);
 
 const USAGE_TOPIC: &str = "__kafka_enforcer_usage";
 
+const MODES: [(&str, Mode); 2] = [("enforce", Mode::Enforce), ("observe", Mode::Observe)];
+const ROLES: [(&str, Role); 3] = [
+    ("client", Role::Client),
+    ("replication", Role::Replication),
+    ("controller", Role::Controller),
+];
+
 pub fn policy(file: &File) -> Result<Policy, Problem> {
     let top = Place::default();
-    let mode = match file.mode.as_ref().map(|mode| mode.0.as_str()) {
-        None | Some("enforce") => Mode::Enforce,
-        Some("observe") => Mode::Observe,
-        Some(other) => {
-            let message = format!("`mode` cannot be {other:?}: write `enforce` or `observe`");
-            return Err(top.key("mode").problem(message));
-        }
-    };
+    let mode =
+        file.mode.as_ref().map_or(Ok(Mode::Enforce), |word| top.choice("mode", &word.0, &MODES))?;
     let mut policy = Policy {
         interface: interface(&file.interface.0).map_err(|why| top.key("interface").problem(why))?,
         mode,
@@ -169,16 +170,8 @@ fn listeners(file: &File) -> Result<Vec<Listener>, Problem> {
     let mut ports = Vec::<Listener>::new();
     for (index, listener) in file.listeners.0.iter().enumerate() {
         let (file::Listener { port, role, tls }, place) = (&listener.0, place.item(index));
-        let role = match role.as_ref().map(|role| role.0.as_str()) {
-            None | Some("client") => Role::Client,
-            Some("replication") => Role::Replication,
-            Some("controller") => Role::Controller,
-            Some(other) => {
-                return Err(place.key("role").problem(format!(
-                    "`role` cannot be {other:?}: write `client`, `replication` or `controller`"
-                )));
-            }
-        };
+        let role =
+            role.as_ref().map_or(Ok(Role::Client), |word| place.choice("role", &word.0, &ROLES))?;
         let port = port.0.0 as u16;
         if ports.iter().any(|known| known.port == port) {
             return Err(place.problem(format!("port {port} is listed twice: remove one")));
