@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::{DEFAULT_CONFIG, Format, block_on};
-use crate::daemon::Setup;
+use crate::daemon::References;
 use crate::daemon::control::{self, Request};
 use crate::engine::{self, Engine};
 use crate::kernel::probes;
@@ -23,9 +23,7 @@ pub struct Doctor {
 
 impl Doctor {
     pub fn run(self, state_dir: &Path) -> Result<()> {
-        let config::Config { policy, warnings, source } =
-            config::load(&self.config, probes::speed)?;
-        let policy = Arc::new(policy);
+        let policy = Arc::new(config::load(&self.config, probes::speed)?.policy);
         let (plan, listening) = (Engine::new(policy.clone()).plan(), probes::listening()?);
         let greet = |listener: &Listener| {
             let address = listening.get(&listener.port).copied();
@@ -37,7 +35,7 @@ impl Doctor {
             daemon_answers: control::is_served(state_dir).unwrap_or(true),
             // Before the listeners get connections of ours.
             interface: probes::interface(&policy).map_err(|error| format!("{error:#}")),
-            references: Setup::around(policy.clone(), warnings, source, &[])
+            references: References::look_up(&policy, &[])
                 .map_or_else(|error| Probe::Failed(format!("{error:#}")), |_| Probe::Passed),
             tls: status.map(|status| status.tls).unwrap_or_default(),
             listeners: policy.listeners.iter().map(greet).collect(),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use enforcer_ebpf::maps::Trouble;
 use sd_notify::NotifyState;
 use tracing::warn;
@@ -110,7 +110,7 @@ impl Duties {
         let enacted = self.datapath.enact(policy, self.engine.plan());
         self.follow_plan(changes);
         release_free_memory();
-        enacted
+        enacted.context("the new policy is in force only in part, and the rest will be tried again")
     }
 
     /// Moves connections to the classes of a new plan.

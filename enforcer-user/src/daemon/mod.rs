@@ -1,13 +1,16 @@
 //! Wires the engine to the kernel, Kafka and the control socket.
 
 mod agents;
+mod answers;
 mod cluster_poll;
 pub mod control;
 mod duties;
 mod endpoint;
 mod exchange;
+mod feeds;
 pub mod overrides;
-mod reconfigure;
+mod overriding;
+mod reload;
 mod setup;
 mod socket_file;
 mod splitting;
@@ -19,28 +22,26 @@ use std::path::Path;
 use std::time::Instant;
 
 use agents::Agents;
-use anyhow::{Context, Result, anyhow};
-use cluster_poll::ClusterPoll;
-use control::{Call, Request, Server};
-use duties::{Duties, Last, ROUND};
-use endpoint::{Endpoint, Scrape};
-use exchange::Exchange;
+use anyhow::Result;
+use control::{Call, Server};
+use duties::{Duties, ROUND};
+use endpoint::Endpoint;
+use feeds::Feeds;
 use overrides::{Overrides, Store};
+use overriding::Expiry;
 use sd_notify::NotifyState;
-use setup::Reloader;
-pub use setup::Setup;
+pub use setup::References;
+use setup::{Reloader, Setup};
 use splitting::Splitting;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::time::{MissedTickBehavior, interval};
-use topic_scan::TopicScan;
 use tracing::{info, warn};
-use volumes::Volumes;
 
 use crate::config::Source;
 use crate::engine::Engine;
 use crate::kernel::{self, Prepared};
-use crate::model::{ConfigurationStatus, Mode, Policy, Snapshot};
+use crate::model::{ConfigurationStatus, Policy};
 
 enum End {
     /// Restore the interface, and then answer the call.
@@ -53,18 +54,14 @@ struct Daemon {
     duties: Duties,
     server: Server,
     reloader: Reloader,
-    scan: TopicScan,
-    poll: ClusterPoll,
-    exchange: Exchange,
-    volumes: Volumes,
+    feeds: Feeds,
     endpoint: Endpoint,
     source: Source,
     /// Without its hash, which is that of `source`.
     configuration: ConfigurationStatus,
     overrides: Overrides,
     store: Store,
-    /// When an override last failed to end, and why.
-    expiry: (Last, Option<String>),
+    expiry: Expiry,
 }
 
 /// Enforces the file `config` until told to stop.
@@ -80,8 +77,8 @@ pub async fn run(config: &Path, state_dir: &Path, keep_on_exit: bool) -> Result<
     let (mut round, mut splitting) = (interval(ROUND), Splitting::default());
     round.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let end = loop {
-        let Daemon { duties, server, reloader, scan, poll, exchange, volumes, endpoint, .. } =
-            &mut daemon;
+        let Daemon { duties, server, reloader, feeds, endpoint, .. } = &mut daemon;
+        let Feeds { scan, poll, exchange, volumes } = feeds;
         tokio::select! {
             observations = duties.events.next() => duties.observe(observations),
             reports = duties.agents.next() => duties.hear(reports),
@@ -138,25 +135,27 @@ fn notify(state: NotifyState) {
     let _ = sd_notify::notify(&[state]);
 }
 
-fn summary(policy: &Policy) -> (String, usize) {
-    let classes = policy.leaves().filter(|id| !id.is_system()).count();
-    let verb = if policy.mode == Mode::Enforce { "enforcing" } else { "observing" };
-    (format!("{verb} {classes} classes on {}", policy.interface), classes)
+fn class_count(policy: &Policy) -> usize {
+    policy.leaves().filter(|id| !id.is_system()).count()
+}
+
+fn summary(policy: &Policy) -> String {
+    format!("{} {} classes on {}", policy.mode.doing(), class_count(policy), policy.interface)
 }
 
 impl Daemon {
     fn start(config: &Path, state_dir: &Path) -> Result<Self> {
-        let Setup { policy, mut warnings, source, socket_group, broker_user, cluster, topics } =
-            Setup::load(config, &[])?;
+        let Setup { policy, mut warnings, source, references } = Setup::load(config, &[])?;
+        let References { socket_group, broker_user, cluster, topics } = references;
         let store = Store::new(state_dir);
         let mut overrides = store.load();
         let policy = overrides.fit(&source).unwrap_or(policy);
         let prepared = Prepared::new(&policy)?;
-        let exchange = Exchange::start(cluster.as_ref(), &policy)?;
-        let (poll, mut server) = (ClusterPoll::start(cluster, &policy)?, Server::bind(state_dir)?);
+        let feeds = Feeds::start(&policy, cluster)?;
+        let mut server = Server::bind(state_dir)?;
         server.share_with(socket_group)?;
         let (reloader, agents) = (Reloader::start(config)?, Agents::bind(state_dir)?);
-        let (mut endpoint, volumes) = (Endpoint::start()?, Volumes::watch(&policy)?);
+        let mut endpoint = Endpoint::start()?;
         endpoint.listen(policy.metrics)?;
 
         let mut engine = Engine::new(policy.clone());
@@ -178,94 +177,19 @@ impl Daemon {
         warnings.extend(overrides.warnings());
         warnings.iter().for_each(|warning| warn!("{warning}"));
         overrides.in_force().iter().for_each(|one| info!("override kept: {one}"));
-        info!("{}", summary(&policy).0);
+        info!("{}", summary(&policy));
         Ok(Self {
             duties,
             server,
             reloader,
-            scan: TopicScan::new(&policy.log_dirs),
-            poll,
-            exchange,
-            volumes,
+            feeds,
             endpoint,
             configuration: ConfigurationStatus::default(),
             source,
             overrides,
             store,
-            expiry: Default::default(),
+            expiry: Expiry::default(),
         })
-    }
-
-    fn snapshot(&self) -> Result<Snapshot> {
-        let overrides = self.overrides.status();
-        let configuration = ConfigurationStatus { hash: self.source.hash, ..self.configuration };
-        let mut snapshot = Snapshot { overrides, configuration, ..self.duties.snapshot()? };
-        snapshot
-            .health
-            .faults
-            .extend(self.expiry.1.clone().into_iter().chain(self.volumes.fault()));
-        Ok(snapshot)
-    }
-
-    fn scrape(&mut self, scrape: Scrape) {
-        let fresh = self.endpoint.fresh().map(Ok);
-        let _ = scrape
-            .send(fresh.unwrap_or_else(|| self.snapshot().map(|new| self.endpoint.publish(new))));
-    }
-
-    fn answer(&mut self, call: Call) -> Option<End> {
-        let (Duties { engine, agents, .. }, now) = (&mut self.duties, Instant::now());
-        let server = &mut self.server;
-        match call.request.clone() {
-            request if request.changes_anything() && !call.may_change => {
-                server.answer(call, &Err::<(), _>(anyhow!("only root may change anything")));
-            }
-            Request::Detach => return Some(End::Stop(Some(call.into()))),
-            Request::Reload => self.ask_for_reload(Some(call)),
-            Request::Set(overrides) => {
-                let outcome = self.set(overrides);
-                self.server.answer(call, &outcome);
-            }
-            Request::Clear(path) => {
-                let outcome = self.clear(path);
-                self.server.answer(call, &outcome);
-            }
-            Request::ClearAll => {
-                let outcome = self.end_overrides("cleared", |_| true);
-                self.server.answer(call, &outcome);
-            }
-            Request::Status => {
-                let snapshot = self.snapshot();
-                self.server.answer(call, &snapshot);
-            }
-            Request::Head => server.answer(call, &Ok(&self.source.head)),
-            Request::Watch(id, grouping) => server.answer(call, &engine.watch(now, id, grouping)),
-            Request::Contents(path) => {
-                server.answer(call, &Ok(engine.contents(now, &path).unwrap_or_default()))
-            }
-            Request::ClusterStatus => {
-                let how = "the daemons exchange nothing: give a class `scope: cluster`, or set `kafka.usage_topic`";
-                server.answer(call, &engine.cluster_status(now).context(how));
-            }
-            Request::Connections => server.answer_in_parts(
-                call,
-                || engine.open_connections(),
-                |id| engine.connection(now, id),
-            ),
-            Request::Topics => server.answer(call, &Ok(engine.topics(now))),
-            Request::ExplainFacts(facts) => {
-                server.answer(call, &engine.explain_facts(&facts, agents.count() > 0))
-            }
-            Request::ExplainConnection(peer) => {
-                let unknown = || {
-                    format!(
-                        "no open connection from {peer} has been seen: `kafka-enforcer connections` lists them"
-                    )
-                };
-                server.answer(call, &engine.explain_connection(now, peer).with_context(unknown));
-            }
-        }
-        None
     }
 
     async fn end(self, end: End, state_dir: &Path) -> Result<()> {

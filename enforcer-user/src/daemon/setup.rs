@@ -20,48 +20,53 @@ pub struct Setup {
     pub policy: Arc<Policy>,
     pub warnings: Vec<String>,
     pub source: Source,
+    pub references: References,
+}
+
+impl Setup {
+    pub fn load(file: &Path, scanned: &[PathBuf]) -> Result<Self> {
+        let Config { policy, warnings, source } = config::load(file, probes::speed)?;
+        let references = References::look_up(&policy, scanned)?;
+        Ok(Self { policy: policy.into(), warnings, source, references })
+    }
+}
+
+/// What the file names on this machine.
+pub struct References {
     pub socket_group: Option<u32>,
     pub broker_user: Option<UserId>,
     pub cluster: Option<Cluster>,
     pub topics: Vec<Observation>,
 }
 
-impl Setup {
-    pub fn load(file: &Path, scanned: &[PathBuf]) -> Result<Self> {
-        let Config { policy, warnings, source } = config::load(file, probes::speed)?;
-        Self::around(policy.into(), warnings, source, scanned)
-    }
-
+impl References {
     /// Scans the log directories that are not among those `scanned` already.
-    pub fn around(
-        policy: Arc<Policy>,
-        warnings: Vec<String>,
-        source: Source,
-        scanned: &[PathBuf],
-    ) -> Result<Self> {
+    pub fn look_up(policy: &Policy, scanned: &[PathBuf]) -> Result<Self> {
         let dirs = policy.log_dirs.iter().filter(|dir| !scanned.contains(dir));
         Ok(Self {
             topics: dirs.map(topic_scan::scan).collect::<Result<Vec<_>>>()?.concat(),
             cluster: policy.cluster.as_ref().map(Cluster::new).transpose()?,
             socket_group: policy.socket_group.as_deref().map(group_id).transpose()?,
             broker_user: policy.broker_user.as_deref().map(user_id).transpose()?,
-            policy,
-            warnings,
-            source,
         })
     }
 }
 
+/// To `chown`, the highest id means no change.
+fn numeric_id(text: &str) -> Option<u32> {
+    text.parse().ok().filter(|id| *id != u32::MAX)
+}
+
 fn group_id(group: &str) -> Result<u32> {
-    let by_name = || uzers::get_group_by_name(group).map(|found| found.gid());
-    group.parse().ok().filter(|id| *id != u32::MAX).or_else(by_name).with_context(|| {
+    let id = numeric_id(group).or_else(|| Some(uzers::get_group_by_name(group)?.gid()));
+    id.with_context(|| {
         format!("there is no group {group:?}: create it, or give `socket_group` as a number")
     })
 }
 
 fn user_id(user: &str) -> Result<UserId> {
-    let by_name = || uzers::get_user_by_name(user).map(|found| found.uid());
-    user.parse().ok().filter(|id| *id != u32::MAX).or_else(by_name).map(UserId).with_context(|| {
+    let id = numeric_id(user).or_else(|| Some(uzers::get_user_by_name(user)?.uid()));
+    id.map(UserId).with_context(|| {
         format!("there is no user {user:?}: correct `broker_user`, or give it as a number")
     })
 }

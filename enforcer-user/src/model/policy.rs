@@ -28,6 +28,15 @@ pub enum Mode {
     Observe,
 }
 
+impl Mode {
+    pub fn doing(self) -> &'static str {
+        match self {
+            Self::Enforce => "enforcing",
+            Self::Observe => "observing",
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Policy {
     pub interface: String,

@@ -78,7 +78,7 @@ impl Top {
                 format!(" {text} ").into()
             }
         };
-        let mode = if self.snapshot.mode == Mode::Enforce { "enforcing" } else { "observing" };
+        let mode = self.snapshot.mode.doing();
         Line::from_iter([
             format!("{mode} on {}  ", self.snapshot.interface).into(),
             usage(Direction::Produce),

@@ -1,62 +1,27 @@
-//! The control socket: one line of JSON each way, and then the connection closes.
+//! The daemon's end of the control socket.
 
 use std::collections::VecDeque;
 use std::fs::{self, Permissions};
-use std::io::{BufRead, ErrorKind, Write};
-use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use anyhow::{Context, Error, Result, ensure};
+use serde::Serialize;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::timeout;
 
-use super::socket_file::SocketFile;
-use crate::model::{ConnectionId, Facts, Grouping, Override, WatchId};
+use super::{PATIENCE, Request, SOCKET, is_served};
+use crate::daemon::socket_file::SocketFile;
+use crate::model::ConnectionId;
 
-const SOCKET: &str = "control.sock";
 const MAX_REQUEST_BYTES: u64 = 64 << 10;
-/// How long either side waits for the other.
-const PATIENCE: Duration = Duration::from_secs(15);
 /// How many callers may be slow to ask or to listen, and how many bytes may wait for them beside
 /// the latest answer. Past that, the oldest is cut off.
 const MAX_SLOW: (usize, usize) = (128, 32 << 20);
 /// How many connections are listed in one turn.
 const PART: usize = 500;
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Request {
-    Status,
-    ClusterStatus,
-    Connections,
-    Topics,
-    ExplainConnection(SocketAddr),
-    ExplainFacts(Facts),
-    /// Of the class with this path.
-    Contents(String),
-    Watch(WatchId, Grouping),
-    /// Answered with the file in force, without its classes.
-    Head,
-    Set(Vec<Override>),
-    /// The overrides of a class, or with none, of the mode.
-    Clear(Option<String>),
-    ClearAll,
-    Reload,
-    /// Answered with the interface's name.
-    Detach,
-}
-
-impl Request {
-    pub fn changes_anything(&self) -> bool {
-        matches!(self, Self::Set(_) | Self::Clear(_) | Self::ClearAll | Self::Reload | Self::Detach)
-    }
-}
 
 pub struct Server {
     socket: SocketFile,
@@ -64,14 +29,6 @@ pub struct Server {
     reading: JoinSet<Option<Call>>,
     /// The tasks that wait for callers, the oldest first, and the bytes that each holds.
     slow: VecDeque<(AbortHandle, usize)>,
-}
-
-/// None if this user may not know.
-pub fn is_served(state_dir: &Path) -> Option<bool> {
-    match std::os::unix::net::UnixStream::connect(state_dir.join(SOCKET)) {
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => None,
-        connected => Some(connected.is_ok()),
-    }
 }
 
 impl Server {
@@ -137,7 +94,11 @@ impl Server {
         self.send(call, line(answer));
     }
 
-    /// The same for a list that is too long to make at once. The call comes back for each next
+    pub fn refuse(&mut self, call: Call, why: &'static str) {
+        self.answer(call, &Err::<(), _>(Error::msg(why)));
+    }
+
+    /// Answers with a list that is too long to make at once. The call comes back for each next
     /// part, when the caller has taken the last.
     pub fn answer_in_parts<T: Serialize>(
         &mut self,
@@ -211,34 +172,4 @@ impl Call {
     async fn write(mut self, bytes: Vec<u8>) -> Option<Self> {
         timeout(PATIENCE, self.stream.write_all(&bytes)).await.ok()?.ok().map(|()| self)
     }
-}
-
-/// Asks the daemon of `state_dir`. None if there is none.
-pub fn call<T: DeserializeOwned>(state_dir: &Path, request: &Request) -> Result<Option<T>> {
-    let path = state_dir.join(SOCKET);
-    let mut stream = match std::os::unix::net::UnixStream::connect(&path) {
-        Ok(stream) => stream,
-        Err(error) => match error.kind() {
-            ErrorKind::NotFound | ErrorKind::ConnectionRefused => return Ok(None),
-            ErrorKind::PermissionDenied => {
-                bail!(
-                    "missing privileges to use {}: run as root, or join its `socket_group`",
-                    path.display()
-                )
-            }
-            _ => {
-                return Err(error).with_context(|| format!("cannot connect to {}", path.display()));
-            }
-        },
-    };
-    let mut exchange = || {
-        stream.set_read_timeout(Some(PATIENCE))?;
-        writeln!(stream, "{}", serde_json::to_string(request)?)?;
-        let mut line = String::new();
-        std::io::BufReader::new(&stream).read_line(&mut line)?;
-        anyhow::Ok(serde_json::from_str(&line)?)
-    };
-    let answer: Result<T, String> =
-        exchange().with_context(|| format!("the daemon at {} did not answer", path.display()))?;
-    answer.map(Some).map_err(anyhow::Error::msg)
 }

@@ -1,88 +1,29 @@
-//! Changes the policy of a running daemon: by its file, and by overrides.
+//! Sets and ends overrides in a running daemon.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Error, Result, anyhow, ensure};
+use anyhow::{Error, Result, ensure};
 use tracing::{info, warn};
 
-use super::cluster_poll::ClusterPoll;
-use super::control::Call;
-use super::exchange::Exchange;
+use super::Daemon;
+use super::duties::Last;
 use super::overrides::{self, Overrides};
-use super::topic_scan::TopicScan;
-use super::volumes::Volumes;
-use super::{Daemon, Setup, summary};
 use crate::model::*;
 
 /// Any more belong in the file.
 const MAX_OVERRIDES: usize = 256;
 /// A change of mode that the interface does not take is tried again this often.
 const RETRY: Duration = Duration::from_secs(10);
-const IN_PART: &str = "the new policy is in force only in part, and the rest will be tried again";
+
+#[derive(Default)]
+pub struct Expiry {
+    retry: Last,
+    /// Why an override could not be ended.
+    pub failure: Option<String>,
+}
 
 impl Daemon {
-    pub(super) fn ask_for_reload(&mut self, call: Option<Call>) {
-        if let Some(call) = self.reloader.ask(call, self.duties.engine.policy()) {
-            self.server.answer(
-                call,
-                &Err::<(), _>(anyhow!("too many reloads are waiting for the file to be read")),
-            );
-        }
-    }
-
-    pub(super) fn reload(&mut self, setup: Result<Setup>) -> Result<Reloaded> {
-        let outcome = self.take_up(setup).inspect_err(|error| warn!("{error:#}"));
-        let counts = &mut self.configuration;
-        counts.last_reload_failed = outcome.is_err();
-        *if outcome.is_ok() { &mut counts.reloads } else { &mut counts.failed_reloads } += 1;
-        outcome
-    }
-
-    fn take_up(&mut self, setup: Result<Setup>) -> Result<Reloaded> {
-        let mut overrides = self.overrides.clone();
-        let admit = |mut setup: Setup| {
-            let (old, new) = (&self.duties.engine.policy().interface, &setup.policy.interface);
-            ensure!(
-                old == new,
-                "`interface` has changed from {old} to {new}, which takes a restart"
-            );
-            setup.policy = overrides.fit(&setup.source).unwrap_or(setup.policy);
-            self.duties.datapath.admit(&setup.policy)?;
-            let exchange = Exchange::start(setup.cluster.as_ref(), &setup.policy)?;
-            let poll = ClusterPoll::start(setup.cluster.take(), &setup.policy)?;
-            let volumes = Volumes::watch(&setup.policy)?;
-            self.endpoint.listen(setup.policy.metrics)?;
-            self.server.share_with(setup.socket_group).inspect_err(|_| {
-                let _ = self.endpoint.listen(self.duties.engine.policy().metrics);
-            })?;
-            Ok((setup, poll, exchange, volumes))
-        };
-        let (
-            Setup { policy, mut warnings, source, broker_user, mut topics, .. },
-            poll,
-            exchange,
-            volumes,
-        ) = setup.and_then(admit).context("the old policy stays in force")?;
-        (self.poll, self.exchange, self.scan) = (poll, exchange, TopicScan::new(&policy.log_dirs));
-        self.volumes = volumes;
-        (self.source, self.overrides, self.duties.broker_user) = (source, overrides, broker_user);
-        let enacted = self.duties.reload(policy.clone());
-        topics.extend(policy.cluster.is_none().then_some(Observation::Members(Vec::new())));
-        self.duties.observe(Ok(topics));
-        warnings.extend(self.overrides.warnings());
-        warnings.extend(
-            self.overrides
-                .in_force()
-                .iter()
-                .map(|one| format!("the override {one} still holds, whatever the file says")),
-        );
-        warnings.iter().for_each(|warning| warn!("{warning}"));
-        let (summary, classes) = summary(&policy);
-        info!("reloaded: {summary}");
-        enacted.context(IN_PART).map(|()| Reloaded { classes, warnings })
-    }
-
     pub(super) fn set(&mut self, new: Vec<Override>) -> Result<Overridden> {
         let mut overrides = self.overrides.clone();
         overrides.0.retain(|(old, _)| !new.iter().any(|one| one.replaces(old)));
@@ -136,13 +77,16 @@ impl Daemon {
         for is_of_mode in [false, true] {
             let ends = |one: &Override| one.until <= now && one.class.is_none() == is_of_mode;
             if !self.overrides.0.iter().any(|(one, _)| ends(one)) {
-                self.expiry.1.take_if(|_| is_of_mode);
-            } else if !is_of_mode || self.expiry.1.is_none() || self.expiry.0.was_over(RETRY) {
+                self.expiry.failure.take_if(|_| is_of_mode);
+            } else if !is_of_mode
+                || self.expiry.failure.is_none()
+                || self.expiry.retry.was_over(RETRY)
+            {
                 match self.end_overrides("over", ends) {
                     Ok(outcome) => outcome.warnings.iter().for_each(|warning| warn!("{warning}")),
                     Err(error) => warn!(
                         "{}",
-                        self.expiry.1.insert(format!("cannot end an override: {error:#}"))
+                        self.expiry.failure.insert(format!("cannot end an override: {error:#}"))
                     ),
                 }
             }
@@ -171,7 +115,7 @@ impl Daemon {
         self.duties.datapath.admit(&policy)?;
         self.overrides = overrides;
         let unsaved = self.store.save(&self.overrides).err().map(|error| format!("{error:#}"));
-        self.duties.reload(policy).context(IN_PART)?;
+        self.duties.reload(policy)?;
         Ok(Overridden { overrides: self.overrides.status(), warnings: Vec::from_iter(unsaved) })
     }
 }
