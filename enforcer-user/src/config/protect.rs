@@ -91,7 +91,7 @@ pub fn check_gates(policy: &Policy) -> Result<(), Problem> {
         let Some((.., class)) = syns.next() else {
             return Err(place.problem(format!(
                 "no client's source and listener alone lead to `{}`, so its `connection_rate` would never hold: \
-                 a rule of just those must come before any other that takes them, as a `not` does",
+                 it needs a rule of just those, and no class before it that takes them, as one with a `not` may",
                 policy[id].path
             )));
         };

@@ -73,8 +73,8 @@ fn scope(policy: &Policy, word: &str, place: &Place) -> Result<Scope, Problem> {
         place.choice("scope", word, &[("broker", Scope::Broker), ("cluster", Scope::Cluster)])?;
     if scope == Scope::Cluster && policy.cluster.is_none() {
         return Err(place.key("scope").problem(
-        "the daemons split such rates through the cluster: add `kafka: { bootstrap: localhost:9092 }`",
-    ));
+            "the daemons split such rates through the cluster: add `kafka: { bootstrap: localhost:9092 }`",
+        ));
     }
     Ok(scope)
 }

@@ -15,7 +15,6 @@ mod keys;
 mod overload;
 mod protection;
 mod resplit;
-
 mod shape;
 pub mod shares;
 pub mod tree;

@@ -106,34 +106,43 @@ impl Survey {
             fit(&typical.fetch, room.fetch - policy.copies_of(produce.iter().copied().sum()));
         let reserved = PerDirection { produce, fetch };
 
-        let draft =
-            |(nth, (tenant, both, rule)): (usize, (&Tenant, &PerDirection<Histogram>, _))| {
-                let remark = |direction: Direction| {
-                    let (histogram, typical) = (&both[direction], typical[direction][nth]);
-                    let is_cut = reserved[direction][nth] < cut_to(2, typical);
-                    (histogram.seconds() > 0).then(|| {
-                    format!(
-                        "{direction}: busy {}% of the time, median {typical}, p99 {}, peak {}{}",
-                        (histogram.seconds() * 100).div_ceil(self.seconds),
-                        histogram.p99(),
-                        histogram.highest_but(0),
-                        if is_cut { "; the link has no room to reserve the median" } else { "" }
-                    )
-                })
-                };
-                Draft {
-                    title: title(tenant),
-                    remarks: Direction::BOTH.into_iter().filter_map(remark).collect(),
-                    rules: vec![rule],
-                    reservation: PerDirection::from_fn(|one| {
-                        Some(reserved[one][nth]).filter(|rate| *rate >= MIN_RATE)
-                    }),
-                    limit: PerDirection::from_fn(|one| limit(both[one].p99())),
-                    ..Draft::default()
-                }
+        let draft = |(nth, (tenant, both, rule)): (usize, (_, &PerDirection<Histogram>, _))| {
+            let remark = |one: Direction| {
+                self.remark(one, &both[one], typical[one][nth], reserved[one][nth])
             };
+            Draft {
+                title: title(tenant),
+                remarks: Direction::BOTH.into_iter().filter_map(remark).collect(),
+                rules: vec![rule],
+                reservation: PerDirection::from_fn(|one| {
+                    Some(reserved[one][nth]).filter(|rate| *rate >= MIN_RATE)
+                }),
+                limit: PerDirection::from_fn(|one| limit(both[one].p99())),
+                ..Draft::default()
+            }
+        };
         let left_out = self.tenants.len() - chosen.len();
         (chosen.into_iter().enumerate().map(draft).collect(), left_out)
+    }
+
+    /// None for a direction in which the tenant was never busy.
+    fn remark(
+        &self,
+        direction: Direction,
+        histogram: &Histogram,
+        typical: Rate,
+        reserved: Rate,
+    ) -> Option<String> {
+        let is_cut = reserved < cut_to(2, typical);
+        (histogram.seconds() > 0).then(|| {
+            format!(
+                "{direction}: busy {}% of the time, median {typical}, p99 {}, peak {}{}",
+                (histogram.seconds() * 100).div_ceil(self.seconds),
+                histogram.p99(),
+                histogram.highest_but(0),
+                if is_cut { "; the link has no room to reserve the median" } else { "" }
+            )
+        })
     }
 
     /// None for a name that no rule can hold.

@@ -22,19 +22,19 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use hearsay::Heard;
-use succession::Inherited;
-
-use super::copies::Copies;
-use crate::model::*;
 use census::Census;
 use connection::Connection;
 use groups::Groups;
+pub use hearsay::Heard;
 use peers::Peers;
 use precedents::Precedents;
+use succession::Inherited;
 use throughput::Partitions;
 use topics::Topics;
 use watch::Watches;
+
+use super::copies::Copies;
+use crate::model::*;
 
 /// How long after a consumer's first fetch the cluster is asked often for its group.
 const NEW_CONSUMER: Duration = Duration::from_secs(3);

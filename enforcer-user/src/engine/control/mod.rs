@@ -17,18 +17,19 @@ mod warmth;
 use std::ops::Add;
 use std::time::Instant;
 
-use super::connections::Connections;
-use super::connections::census::Census;
-use super::keys::Renumbering;
-use super::shape;
-use super::tree::Tree;
-use crate::model::{Change, ClassId, ClassShape, Direction, Queue, Rate, Reading, Shape};
 use impatience::Impatience;
 use ledger::Ledger;
 use outlook::Outlook;
 use pressure::Pressures;
 use tuner::Tuner;
 use usage::Usage;
+
+use super::connections::Connections;
+use super::connections::census::Census;
+use super::keys::Renumbering;
+use super::shape;
+use super::tree::Tree;
+use crate::model::{Change, ClassId, ClassShape, Direction, Queue, Rate, Reading, Shape};
 
 pub struct Control {
     pub usage: Usage,

@@ -101,7 +101,6 @@ impl Outlook {
         ids.apply(&mut self.shares, UNKNOWN);
         ids.apply(&mut self.last_hungry, None);
         ids.apply(&mut self.last_queued, None);
-
         self.debts.renumber(ids);
         self.restraints.renumber(ids);
     }
@@ -122,6 +121,38 @@ impl Outlook {
 
         let is_flooded = self.is_flooded();
         self.upstream.update(tree, self.direction, usage, is_flooded);
+        let demands = self.judge_demands(now, tree, usage, census);
+        let link = tree.capacity[self.direction].shaped();
+        let was_hungry = |id: ClassId| lingers(self.now, self.last_hungry[id.index()]);
+        self.restraints.update(now, tree, self.direction, usage, was_hungry);
+        self.shares = self.allocate(tree, link, |id| demands[id.index()]);
+        self.give_way(tree, &demands);
+
+        for id in tree.leaves() {
+            let share = self.shares[id.index()];
+            self.hungry[id.index()] = demands[id.index()] > share.offer.times(EXCESS);
+            if self.hungry[id.index()] {
+                self.last_hungry[id.index()] = Some(now);
+            }
+        }
+        let is_starved =
+            |id: &ClassId| self.was_hungry(*id) && self.shares[id.index()].offer == Rate::ZERO;
+        let left = self.left_by_replication(tree).unwrap_or(link.times(LOWEST_PART));
+        self.lowest = left.times(1.0 / tree.leaves().filter(is_starved).count().max(1) as f64);
+        self.judge_link(now, tree, usage);
+        let mut debts = std::mem::take(&mut self.debts);
+        debts.update(tree, self.direction, usage, &self.shares, |id| self.offer(id));
+        self.debts = debts;
+    }
+
+    /// What each leaf wants, by [`ClassId`]. Also notes which have a queue, and which are deserted.
+    fn judge_demands(
+        &mut self,
+        now: Instant,
+        tree: &Tree,
+        usage: &Usage,
+        census: &Census,
+    ) -> Vec<Rate> {
         // Only incoming traffic can fill the link before it is queued here.
         let is_queue_in_switch = self.upstream.cut() > 0.0
             || (self.direction == Direction::Produce
@@ -149,23 +180,12 @@ impl Outlook {
                 self.last_queued[id.index()] = Some(now);
             }
         }
-        let link = tree.capacity[self.direction].shaped();
-        let was_hungry = |id: ClassId| lingers(self.now, self.last_hungry[id.index()]);
-        self.restraints.update(now, tree, self.direction, usage, was_hungry);
-        self.shares = self.allocate(tree, link, |id| demands[id.index()]);
-        self.give_way(tree, &demands);
+        demands
+    }
 
-        for id in tree.leaves() {
-            let share = self.shares[id.index()];
-            self.hungry[id.index()] = demands[id.index()] > share.offer.times(EXCESS);
-            if self.hungry[id.index()] {
-                self.last_hungry[id.index()] = Some(now);
-            }
-        }
-        let is_starved =
-            |id: &ClassId| self.was_hungry(*id) && self.shares[id.index()].offer == Rate::ZERO;
-        let left = self.left_by_replication(tree).unwrap_or(link.times(LOWEST_PART));
-        self.lowest = left.times(1.0 / tree.leaves().filter(is_starved).count().max(1) as f64);
+    /// Notes whether the link is full, and whether it is flooded.
+    fn judge_link(&mut self, now: Instant, tree: &Tree, usage: &Usage) {
+        let link = tree.capacity[self.direction].shaped();
         let is_link_short = |id: ClassId| {
             self.hungry[id.index()]
                 && self.shares[id.index()].bound.is_none()
@@ -185,9 +205,6 @@ impl Outlook {
         if self.direction == Direction::Produce && tree.leaves().any(floods) {
             self.flooded_until = Some(now + LINGER);
         }
-        let mut debts = std::mem::take(&mut self.debts);
-        debts.update(tree, self.direction, usage, &self.shares, |id| self.offer(id));
-        self.debts = debts;
     }
 
     fn allocate(&self, tree: &Tree, supply: Rate, demand: impl Fn(ClassId) -> Rate) -> Vec<Share> {
