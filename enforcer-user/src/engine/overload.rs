@@ -1,7 +1,9 @@
 //! Finds how much borrowing the broker can take, from how long it takes to answer.
 //!
-//! A broker that is behind shows what it can take. As with TCP's CUBIC, the allowance then rests just
-//! under that, and after a while grows ever faster, so that it soon finds a bottleneck to have gone.
+//! Two things are kept apart. While the broker is behind, borrowing gives way at once and further
+//! with each look, which keeps its queue short through a collection or a flush. The level to which it
+//! returns moves slowly: as with TCP's CUBIC, it rests just under what the broker last took, and
+//! after a while grows ever faster, so that it soon finds a bottleneck to have gone.
 
 use std::time::{Duration, Instant};
 
@@ -11,12 +13,13 @@ use crate::model::{Latency, Rate, Waits};
 const WINDOW: Duration = Duration::from_millis(100);
 /// Two slow windows this close together are no chance.
 const AGAIN: Duration = Duration::from_millis(700);
-/// The part of what the broker took that the allowance rests at, and the part of that while it catches up.
-const PLATEAU: f64 = 0.88;
-const DRAINING: f64 = 0.8;
-/// A broker that is still behind after this time can take less than it seemed to.
-const AFTERMATH: Duration = Duration::from_millis(700);
-/// In this time from the last excess the allowance grows e-fold, most of that at the end.
+/// The part of what the broker took that the allowance rests at.
+const PLATEAU: f64 = 0.94;
+/// What it took is a mean over about this time, and the plateau follows that no more often.
+const MEMORY: Duration = Duration::from_millis(800);
+/// The least part of the plateau that is left while the broker catches up.
+const DRAINING: f64 = 0.25;
+/// In this time from its last setting the allowance grows e-fold, most of that at the end.
 const PROBING: Duration = Duration::from_millis(4200);
 /// Borrowing keeps this part of the link. A broker that is slow with so little has another trouble.
 const LEAST: f64 = 0.02;
@@ -30,7 +33,8 @@ pub struct Overload {
     window: Option<(Instant, Waits)>,
     /// When the plateau was last set, and to what.
     plateau: Option<(Instant, Rate)>,
-    last_excess: Option<Instant>,
+    /// The part of the plateau that is given up until the broker has caught up.
+    yielded: f64,
     /// When the last window that was over the target ended.
     last_slow: Option<Instant>,
     /// In microseconds, both smoothed.
@@ -58,31 +62,27 @@ impl Overload {
             waits.sum.wrapping_sub(before.sum) as f64,
             waits.squares.wrapping_sub(before.squares) as f64,
         );
-        let kept = (-interval.div_duration_f64(SMOOTHING)).exp();
-        self.shown = (self.shown.0 * kept + sum, self.shown.1 * kept + squares);
-        self.borrowed += (borrowed.0 as f64 - self.borrowed) * (1.0 - kept);
+        let kept = |span| (-interval.div_duration_f64(span)).exp();
+        let shown = kept(SMOOTHING);
+        self.shown = (self.shown.0 * shown + sum, self.shown.1 * shown + squares);
+        self.borrowed += (borrowed.0 as f64 - self.borrowed) * (1.0 - kept(MEMORY));
 
-        // A single pause, as for the collector, says nothing of the load.
-        let is_slow = squares > sum * target.as_micros() as f64;
-        let is_behind = is_slow && self.last_slow.replace(now).is_some_and(|at| now - at < AGAIN);
+        let excess = squares / sum.max(1.0) / target.as_micros() as f64;
         let (used, least) = (Rate(self.borrowed as u64), link.times(LEAST));
-        let current = self.plateau.filter(|_| self.allowed.is_some());
+        self.plateau.take_if(|_| self.allowed.is_none());
+        self.yielded = if excess > 1.0 { 1.0 - (1.0 - self.yielded) / excess.sqrt() } else { 0.0 };
+        // A single pause says nothing of the load.
+        let is_behind =
+            excess > 1.0 && self.last_slow.replace(now).is_some_and(|at| now - at < AGAIN);
         // What makes an idle broker slow must not leave the next burst no room.
-        if is_behind && (used > least || current.is_some()) {
-            let is_same = self.last_excess.is_some_and(|at| now - at <= 2 * interval);
-            let taken = match current {
-                Some((at, _)) if now - at < AFTERMATH => None,
-                Some((_, plateau)) if is_same => Some(plateau.min(used.times(1.0 / DRAINING))),
-                _ => Some(used.min(self.allowed.unwrap_or(link))),
-            };
-            self.plateau = taken.map(|rate| (now, rate.times(PLATEAU))).or(current);
-            self.allowed = self.plateau.map(|(_, plateau)| plateau.times(DRAINING).max(least));
-            self.last_excess = Some(now);
-        } else if let Some(((_, plateau), at)) = current.zip(self.last_excess).filter(|_| !is_slow)
-        {
-            let growth = (now - at).div_duration_f64(PROBING).powi(4).exp();
-            self.allowed = Some(plateau.max(least).times(growth)).filter(|rate| *rate < link);
+        if is_behind && self.plateau.map_or(used > least, |(at, _)| now - at >= MEMORY) {
+            self.plateau = Some((now, used.times(PLATEAU).max(least)));
         }
+        let allowance = |(at, plateau): (Instant, Rate)| {
+            let growth = (now - at).div_duration_f64(PROBING).powi(4).exp();
+            plateau.times(growth * (1.0 - self.yielded).max(DRAINING)).max(least)
+        };
+        self.allowed = self.plateau.map(allowance).filter(|rate| *rate < link);
     }
 
     pub fn status(&self, target: Duration) -> Latency {
