@@ -71,3 +71,19 @@ pub fn masked<const SIZE: usize>(value: u32) -> usize {
     const { assert!(SIZE.is_power_of_two()) };
     hidden(u64::from(value)) as usize & (SIZE - 1)
 }
+
+/// Eight bytes of map memory in one load, wherever they start.
+#[inline(always)]
+pub fn word(bytes: &[u8; 8]) -> u64 {
+    #[cfg(target_arch = "bpf")]
+    {
+        let word;
+        // SAFETY: it reads just `bytes`. The optimiser would read them one by one.
+        unsafe {
+            core::arch::asm!("{0} = *(u64 *)({1} + 0)", lateout(reg) word, in(reg) bytes, options(readonly, nostack))
+        };
+        word
+    }
+    #[cfg(not(target_arch = "bpf"))]
+    u64::from_ne_bytes(*bytes)
+}

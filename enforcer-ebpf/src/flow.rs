@@ -73,6 +73,8 @@ pub struct Flow {
     pub class: ClassIndex,
     /// Fetch requests so far, until their number no longer matters.
     pub fetches: u32,
+    /// [`Settings::classing`](crate::maps::Settings) when `class` was looked up.
+    pub classing: u64,
     pub is_replication: u64,
     next_report: Nanos,
     bytes_in: u64,

@@ -50,7 +50,7 @@ pub struct BucketKey {
 impl Entrance {
     #[inline(always)]
     pub fn of(incoming: &Segment) -> Self {
-        Self { port: incoming.destination_port.into(), peer: incoming.source }
+        Self { port: incoming.ends.local_port.into(), peer: incoming.ends.peer }
     }
 }
 

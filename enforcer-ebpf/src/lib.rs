@@ -8,6 +8,7 @@
 #![cfg_attr(target_arch = "bpf", expect(internal_features, reason = "BPF has no stable atomics"))]
 
 pub mod arch;
+pub mod clock;
 pub mod edit;
 pub mod flow;
 pub mod gate;

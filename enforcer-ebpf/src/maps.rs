@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::meter::{Nanos, Pace, Slot};
-use crate::packet::{Address, Segment};
+use crate::packet::Address;
 
 /// Classes in the tree, the built-in ones included.
 pub const MAX_CLASSES: usize = 4096;
@@ -16,8 +16,8 @@ pub const SLOTS: usize = 2 * MAX_SEATS;
 /// Connections followed at once. Memory is taken as they come; later ones get the default class.
 pub const MAX_FLOWS: usize = 131_072;
 /// Connections between their SYN-ACK and their first request. The oldest give way to a SYN flood,
-/// and are then picked up as if met mid-stream.
-pub const MAX_HANDSHAKES: usize = 8192;
+/// and are then picked up as if met mid-stream. Before Linux 6.16, each CPU holds up to 128 back.
+pub const MAX_HANDSHAKES: usize = 32_768;
 /// Names that the daemon may not have read yet. One that is evicted returns with its next use.
 pub const MAX_NAMES: usize = 16_384;
 /// Users and server names. They are said only once, so no client id or topic may evict them.
@@ -90,6 +90,8 @@ pub struct Settings {
     pub has_agent: u32,
     /// In microseconds: no wait for the broker's answer counts for more. At zero, none is timed.
     pub longest_wait: u32,
+    /// Goes up whenever a connection may have a new class. Zero is for one that has never looked.
+    pub classing: u64,
 }
 
 /// What a port is to Kafka.
@@ -112,17 +114,6 @@ pub struct FlowKey {
     pub local: Address,
     pub peer_port: u16,
     pub local_port: u16,
-}
-
-impl FlowKey {
-    #[inline(always)]
-    pub fn of(segment: &Segment, incoming: bool) -> Self {
-        let from = (segment.source, segment.source_port);
-        let to = (segment.destination, segment.destination_port);
-        let ((peer, peer_port), (local, local_port)) =
-            if incoming { (from, to) } else { (to, from) };
-        Self { peer, local, peer_port, local_port }
-    }
 }
 
 /// Tells apart connections that reuse one [`FlowKey`].

@@ -118,7 +118,8 @@ pub struct Contract {
     pub borrowing_leaf: u32,
     /// Takes the borrowing leaf's place while no daemon renews its lease, and is never tuned.
     pub standby_leaf: u32,
-    pub padding: u32,
+    /// Whether nothing but the link holds it: no limit, and no ceiling of the daemon's.
+    pub is_unbounded: u32,
     /// The nearest class with a limit, this one included, or [`Contract::NO_LIMIT`].
     pub first_limit: Slot,
     /// The nearest ancestor with a limit, or [`Contract::NO_LIMIT`].
@@ -177,11 +178,7 @@ pub fn mark(tree: &mut impl Tree, slot: Slot, now: Nanos, bytes: u32, headers: u
     let Some((contract, _)) = tree.class(slot) else { return Colour::Yellow };
     let (first_limit, owner) = (contract.first_limit, contract.owner);
     let mut colour = Colour::Red;
-    if all_limits(tree, first_limit, |pace, peak| peak.has_tokens(pace, now)) {
-        all_limits(tree, first_limit, |pace, peak| {
-            peak.charge(pace, now, bytes);
-            true
-        });
+    if first_limit == Contract::NO_LIMIT || take_from_limits(tree, first_limit, now, bytes) {
         let is_reserved = tree
             .class(owner)
             .is_some_and(|(contract, meter)| meter.committed.take(&contract.committed, now, bytes));
@@ -208,6 +205,16 @@ pub fn take_lane(tree: &mut impl Tree, slot: Slot, now: Nanos, wire_bytes: u32) 
             || tree
                 .class(owner)
                 .is_some_and(|(contract, meter)| meter.lane.take(&contract.lane, now, wire_bytes)))
+}
+
+/// Charges all of them, unless one has no tokens.
+#[inline(always)]
+fn take_from_limits(tree: &mut impl Tree, first: Slot, now: Nanos, bytes: u32) -> bool {
+    all_limits(tree, first, |pace, peak| peak.has_tokens(pace, now))
+        && all_limits(tree, first, |pace, peak| {
+            peak.charge(pace, now, bytes);
+            true
+        })
 }
 
 #[inline(always)]

@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::maps::FlowKey;
 use crate::window::Scale;
 
 pub const ETHERNET_HEADER: u32 = 14;
@@ -22,7 +23,14 @@ const MAX_IPV6_OPTIONS: usize = 4;
 pub trait Bytes {
     /// Fills `into`, which is never empty. False if the packet ends first.
     fn read(&self, offset: u32, into: &mut [u8]) -> bool;
+}
 
+/// The same, for whole headers and fields.
+pub trait Headers {
+    fn load<T: Pod>(&self, offset: u32, into: &mut T) -> bool;
+}
+
+impl<B: Bytes + ?Sized> Headers for B {
     #[inline(always)]
     fn load<T: Pod>(&self, offset: u32, into: &mut T) -> bool {
         self.read(offset, bytemuck::bytes_of_mut(into))
@@ -69,10 +77,7 @@ pub type Address = [u32; 4];
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Segment {
-    pub source: Address,
-    pub destination: Address,
-    pub source_port: u16,
-    pub destination_port: u16,
+    pub ends: FlowKey,
     pub seq: Seq,
     pub ack: Seq,
     pub flags: u16,
@@ -110,17 +115,17 @@ impl Segment {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
+    /// What is neither of the next, IP fragments and malformed packets included.
+    Other,
     Tcp,
     /// ARP, neighbour discovery, ICMP and LACP: the link itself depends on them.
     Upkeep,
-    /// Anything else, IP fragments and malformed packets included.
-    Other,
 }
 
 /// Tells what a packet of `len` bytes is, and fills `segment` if it is TCP, or its addresses if it is IP.
 #[inline(always)]
-pub fn dissect(
-    bytes: &(impl Bytes + ?Sized),
+pub fn dissect<const INCOMING: bool>(
+    bytes: &(impl Headers + ?Sized),
     mut ethertype: u16,
     len: u32,
     segment: &mut Segment,
@@ -139,8 +144,9 @@ pub fn dissect(
             }
             let [first, fragment, protocol, source, destination] = words;
             let first = u32::from_be(first);
-            segment.source = [0, 0, 0xffff_u32.to_be(), source];
-            segment.destination = [0, 0, 0xffff_u32.to_be(), destination];
+            let mapped = |address| [0, 0, 0xffff_u32.to_be(), address];
+            (segment.ends.peer, segment.ends.local) =
+                peer_first::<INCOMING, _>(mapped(source), mapped(destination));
             if u32::from_be(fragment) & 0x3fff != 0 {
                 return Kind::Other;
             }
@@ -153,8 +159,10 @@ pub fn dissect(
             if !bytes.load(offset, &mut words) {
                 return Kind::Other;
             }
-            segment.source = [words[2], words[3], words[4], words[5]];
-            segment.destination = [words[6], words[7], words[8], words[9]];
+            (segment.ends.peer, segment.ends.local) = peer_first::<INCOMING, _>(
+                [words[2], words[3], words[4], words[5]],
+                [words[6], words[7], words[8], words[9]],
+            );
             let second = u32::from_be(words[1]);
             offset += 40;
             let end = end_of(offset, second >> 16, len);
@@ -175,10 +183,15 @@ pub fn dissect(
         _ => return Kind::Other,
     };
     match protocol {
-        TCP => tcp(bytes, offset, ip_end, segment),
+        TCP => tcp::<INCOMING>(bytes, offset, ip_end, segment),
         ICMP | ICMP6 => Kind::Upkeep,
         _ => Kind::Other,
     }
+}
+
+#[inline(always)]
+fn peer_first<const INCOMING: bool, T>(source: T, destination: T) -> (T, T) {
+    if INCOMING { (source, destination) } else { (destination, source) }
 }
 
 /// Short frames are padded, so IP's own length counts. Aggregates over 64 KiB state it as zero.
@@ -188,7 +201,12 @@ fn end_of(start: u32, stated: u32, packet_len: u32) -> u32 {
 }
 
 #[inline(always)]
-fn tcp(bytes: &(impl Bytes + ?Sized), offset: u32, end: u32, segment: &mut Segment) -> Kind {
+fn tcp<const INCOMING: bool>(
+    bytes: &(impl Headers + ?Sized),
+    offset: u32,
+    end: u32,
+    segment: &mut Segment,
+) -> Kind {
     let mut words = [0u32; 4];
     if !bytes.load(offset, &mut words) {
         return Kind::Other;
@@ -198,8 +216,8 @@ fn tcp(bytes: &(impl Bytes + ?Sized), offset: u32, end: u32, segment: &mut Segme
     if header < 20 || offset + header > end {
         return Kind::Other;
     }
-    segment.source_port = (ports >> 16) as u16;
-    segment.destination_port = ports as u16;
+    (segment.ends.peer_port, segment.ends.local_port) =
+        peer_first::<INCOMING, _>((ports >> 16) as u16, ports as u16);
     segment.seq = Seq(u32::from_be(words[1]));
     segment.ack = Seq(u32::from_be(words[2]));
     (segment.flags, segment.window) = ((control >> 16 & 0xff) as u16, control as u16);
@@ -250,7 +268,7 @@ mod tests {
 
     fn dissected(ethertype: u16, packet: &[u8]) -> (Kind, Segment) {
         let mut segment = Segment::default();
-        (dissect(packet, ethertype, packet.len() as u32, &mut segment), segment)
+        (dissect::<true>(packet, ethertype, packet.len() as u32, &mut segment), segment)
     }
 
     #[test]
@@ -259,7 +277,7 @@ mod tests {
         packet.resize(60, 0);
         let (kind, segment) = dissected(ETHERTYPE_IPV4, &packet);
         assert_eq!((kind, segment.offset, segment.len), (Kind::Tcp, 54, 2));
-        assert_eq!((segment.destination_port, segment.seq, segment.ack), (9092, Seq(7), Seq(9)));
+        assert_eq!((segment.ends.local_port, segment.seq, segment.ack), (9092, Seq(7), Seq(9)));
     }
 
     #[test]

@@ -63,10 +63,20 @@ impl Surge {
         now < self.next_alarm.get() + 2 * Self::ALARM_INTERVAL
     }
 
-    /// Counts `bytes`, and tells whether to wake the daemon.
+    /// Counts `bytes`, and tells whether to wake the daemon. By the `rough` time, a tick's worth of
+    /// packets have all come at once, so only the `exact` one can raise the alarm.
     #[inline(always)]
-    pub fn count(&mut self, pace: &Pace, now: Nanos, bytes: u32) -> bool {
-        let is_alarming = now >= self.next_alarm.get() && !self.bucket.take(pace, now, bytes);
+    pub fn count(
+        &mut self,
+        pace: &Pace,
+        (rough, exact): (Nanos, impl FnOnce() -> Nanos),
+        bytes: u32,
+    ) -> bool {
+        if rough < self.next_alarm.get() || self.bucket.take(pace, rough, bytes) {
+            return false;
+        }
+        let now = exact();
+        let is_alarming = !self.bucket.take(pace, now, bytes);
         if is_alarming {
             self.next_alarm.set(now + Self::ALARM_INTERVAL);
         }
@@ -283,6 +293,18 @@ impl Turn {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_link_that_fills_is_a_surge_however_rough_the_time() {
+        let is_surge = |bytes_a_millisecond: u32| {
+            let (mut surge, pace) = (Surge::default(), Pace::new(750_000, 2250));
+            (1000..2000).map(|nth| nth * MILLISECOND).any(|now| {
+                let rough = now - now % (10 * MILLISECOND);
+                surge.count(&pace, (rough, || now), bytes_a_millisecond)
+            })
+        };
+        assert_eq!([700, 1000].map(is_surge), [false, true]);
+    }
 
     #[test]
     fn one_oversize_frame_at_a_time_has_credit() {

@@ -93,12 +93,12 @@ pub struct Timer {
 
 impl Timer {
     #[inline(always)]
-    pub fn offer(&mut self, edge: Seq, now: Nanos) {
+    pub fn offer(&mut self, edge: Seq, clock: impl FnOnce() -> Nanos) {
         if self.furthest == Seq(0) {
             self.furthest = edge;
         } else if self.furthest.before(edge) {
             if self.started == 0 {
-                (self.started, self.passed) = (now, self.furthest);
+                (self.started, self.passed) = (clock(), self.furthest);
             }
             self.furthest = edge;
         }
@@ -106,9 +106,9 @@ impl Timer {
 
     /// Gives a sample, if bytes up to `end` complete one.
     #[inline(always)]
-    pub fn receive(&mut self, end: Seq, now: Nanos) -> Option<Nanos> {
+    pub fn receive(&mut self, end: Seq, clock: impl FnOnce() -> Nanos) -> Option<Nanos> {
         (self.started != 0 && self.passed.before(end))
-            .then(|| now.saturating_sub(core::mem::take(&mut self.started)))
+            .then(|| clock().saturating_sub(core::mem::take(&mut self.started)))
     }
 }
 
@@ -134,10 +134,10 @@ mod tests {
     #[test]
     fn the_round_trip_is_the_time_to_pass_an_edge() {
         let (mut timer, mut path) = (Timer::default(), Path::default());
-        timer.offer(Seq(1000), SECOND);
-        timer.offer(Seq(2000), 2 * SECOND);
-        assert_eq!(timer.receive(Seq(1000), 2 * SECOND + 1), None);
-        path.sample(timer.receive(Seq(1001), 2 * SECOND + 30 * MILLISECOND).unwrap());
+        timer.offer(Seq(1000), || SECOND);
+        timer.offer(Seq(2000), || 2 * SECOND);
+        assert_eq!(timer.receive(Seq(1000), || 2 * SECOND + 1), None);
+        path.sample(timer.receive(Seq(1001), || 2 * SECOND + 30 * MILLISECOND).unwrap());
         path.sample(60 * SECOND);
         assert_eq!(path.window(1_000_000, 15_000, 1500, 0) / 1000, 46);
     }

@@ -3,7 +3,7 @@
 
 use super::Host;
 use super::asked::{FETCH_KEY, PRODUCE_KEY, SHARE_FETCH_KEY};
-use super::program::{self, CLIENT_ID_ALONE, END, HEADER};
+use super::program::{self, CLIENT_ID_ALONE, END};
 use super::state::{Answer, Conversation, Footing, PENDING, Pending, Stream};
 use crate::arch::masked;
 use crate::maps::{Topic, Trouble};
@@ -12,6 +12,8 @@ use crate::packet::{Segment, Seq};
 /// No layout takes more, so padding cannot hide a topic. Only the search can run out.
 const STEPS_PER_BYTE: u32 = 4;
 const SPARE_STEPS: u32 = 32;
+/// A turn of the loop is a call, which costs as much as a step. The verifier checks each step in it.
+const STEPS_A_TURN: u32 = 2;
 /// Far above Kafka's default of 100 MiB, and well inside half the sequence space.
 const MAX_FRAME: u32 = 1 << 30;
 /// How far a request's correlation id can be ahead of the latest response's. Java counts across
@@ -45,19 +47,14 @@ impl<'a, H: Host, const INCOMING: bool> Reader<'a, H, INCOMING> {
     #[inline(always)]
     pub fn read(host: &'a H, talk: &'a mut Conversation, segment: &'a Segment) {
         let mut reader = Self { host, talk, segment };
-        if reader.is_encrypted() {
-            return;
-        }
-        let stream = reader.stream();
-        let only_records = stream.footing == Footing::SURE && !stream.want.before(segment.end());
-        if only_records || stream.busy.swap(1) != 0 {
+        if reader.talk.can_skip(segment, INCOMING) || reader.stream().busy.swap(1) != 0 {
             return;
         }
         if reader.find_place() {
             H::repeat(STEPS_PER_BYTE * segment.len + SPARE_STEPS, || reader.turn());
             let stream = reader.stream();
             let has_more = stream.footing != Footing::HUNTING && stream.want.before(segment.end());
-            if has_more && !reader.is_encrypted() {
+            if has_more && !reader.talk.is_encrypted(INCOMING) {
                 reader.abandon_frame();
             }
         }
@@ -69,19 +66,17 @@ impl<'a, H: Host, const INCOMING: bool> Reader<'a, H, INCOMING> {
         if INCOMING { &mut self.talk.requests } else { &mut self.talk.responses }
     }
 
-    /// Of a TLS stream, only the start of the client's first message can be read.
-    #[inline(always)]
-    fn is_encrypted(&self) -> bool {
-        self.talk.is_tls != 0 && (!INCOMING || self.talk.requests.at == u32::from(HEADER))
-    }
-
     #[inline(always)]
     fn turn(&mut self) -> bool {
-        if self.stream().footing == Footing::HUNTING {
-            self.search()
-        } else {
-            !self.is_encrypted() && self.step()
+        for _ in 0..STEPS_A_TURN {
+            if self.stream().footing == Footing::HUNTING {
+                return self.search();
+            }
+            if self.talk.is_encrypted(INCOMING) || !self.step() {
+                return false;
+            }
         }
+        true
     }
 
     /// Moves the stream to where this packet can be read. False if it has nothing to read.

@@ -7,10 +7,9 @@
 use super::Host;
 use super::frames::Reader;
 use super::state::Footing;
-use crate::arch::masked;
 
-/// Bytes searched in one turn. They are held on the stack, since they may be records.
-const CHUNK: u32 = 128;
+/// Bytes searched in one turn.
+const CHUNK: u32 = super::CHUNK as u32;
 /// A request's key and version, read as one number, for Produce versions that brokers accept.
 const PRODUCE_VERSIONS: core::ops::Range<u32> = 3..32;
 
@@ -48,26 +47,24 @@ impl<H: Host, const INCOMING: bool> Reader<'_, H, INCOMING> {
         let segment = self.segment;
         let from = self.stream().want;
         let skipped = from.since(segment.seq);
-        let mut words = [0u64; CHUNK as usize / 8];
         if !INCOMING || skipped >= segment.len || segment.len - skipped < Self::HEADER_BYTES {
             return false;
         }
-        let len = masked::<{ CHUNK as usize }>((segment.len - skipped).min(CHUNK) - 1) + 1;
-        if !self.host.may_search(&mut self.talk.search_budget, CHUNK)
-            || !self
-                .host
-                .read(segment.offset + skipped, &mut bytemuck::bytes_of_mut(&mut words)[..len])
-        {
+        let host = self.host;
+        if !host.may_search(&mut self.talk.search_budget, CHUNK) {
             return false;
         }
-        let chunk = bytemuck::bytes_of(&words);
+        let Some(chunk) = host.chunk(segment.offset + skipped) else { return false };
         // A header's key and version are its bytes 4 to 7.
         let mut last_four = u32::from_be_bytes([0, chunk[4], chunk[5], chunk[6]]);
         for start in 0..CHUNK - 7 {
             last_four = last_four << 8 | u32::from(chunk[start as usize + 7]);
             if PRODUCE_VERSIONS.contains(&last_four) {
-                self.stream().start_at(from.plus(start), Footing::GUESSED);
-                return true;
+                let is_in_packet = skipped + start + 8 <= segment.len;
+                if is_in_packet {
+                    self.stream().start_at(from.plus(start), Footing::GUESSED);
+                }
+                return is_in_packet;
             }
         }
         self.stream().want = from.plus(CHUNK - 7);

@@ -101,6 +101,8 @@ pub struct Op {
     pub read: Read,
     pub act: Act,
     pub arg: u8,
+    /// It is inside two arrays, and after their last items nothing is left that is of use.
+    pub is_last: bool,
 }
 
 /// Where the operations for one API version start. Zero means that there are none.
@@ -135,7 +137,7 @@ pub fn entry(key: u32, version: u32) -> Entry {
 const NO_ENTRY: Entry = Entry { request: 0, response: 0 };
 
 const fn compile() -> Program {
-    let blank = Op { lead: 0, jump: 0, read: Read::Nothing, act: Act::End, arg: 0 };
+    let blank = Op { lead: 0, jump: 0, read: Read::Nothing, act: Act::End, arg: 0, is_last: false };
     let mut out = Compiler { ops: [blank; OPS], len: 0, lead: 0, version: 0, flexible: false };
     let mut entries = [[NO_ENTRY; VERSIONS]; KEYS];
     out.emit(Read::Header, Act::Header, 0);
@@ -177,7 +179,7 @@ struct Compiler {
 impl Compiler {
     const fn emit(&mut self, read: Read, act: Act, arg: u8) -> usize {
         let at = self.len as usize;
-        self.ops[at] = Op { lead: self.lead, jump: 0, read, act, arg };
+        self.ops[at] = Op { lead: self.lead, jump: 0, read, act, arg, is_last: false };
         self.len += 1;
         self.lead = 0;
         at
@@ -241,7 +243,22 @@ impl Compiler {
         self.flexible = self.version >= first_flexible;
         self.tags(0);
         self.rows(rows, 0);
+        self.mark_last();
         self.end();
+    }
+
+    /// Walks back from a body's end, over all that only skips bytes.
+    const fn mark_last(&mut self) {
+        let (mut at, mut depth) = (self.len as usize - 1, 0);
+        loop {
+            match self.ops[at].act {
+                Act::Repeat => depth += 1,
+                Act::Loop => depth -= 1,
+                Act::Skip | Act::Ignore => {}
+                _ => return self.ops[at].is_last = depth == 2,
+            }
+            at -= 1;
+        }
     }
 
     const fn length(&self, classic: Read) -> Read {

@@ -182,6 +182,19 @@ impl Conversation {
         if incoming { &self.requests } else { &self.responses }
     }
 
+    /// Of a TLS stream, only the start of the client's first message can be read.
+    #[inline(always)]
+    pub(super) fn is_encrypted(&self, incoming: bool) -> bool {
+        self.is_tls != 0 && (!incoming || self.requests.at == u32::from(HEADER))
+    }
+
+    /// Whether `segment` has nothing to read, as one of nothing but records has.
+    #[inline(always)]
+    pub fn can_skip(&self, segment: &Segment, incoming: bool) -> bool {
+        let Stream { footing, want, .. } = *self.stream(incoming);
+        self.is_encrypted(incoming) || (footing == Footing::SURE && !want.before(segment.end()))
+    }
+
     /// Whether its requests are being followed.
     #[inline(always)]
     pub fn is_read(&self) -> bool {

@@ -1,10 +1,10 @@
 //! Runs one operation of the compiled layouts.
 
-use super::Host;
 use super::frames::Reader;
 use super::program::{self, Act, END, NESTING, Op, Read};
 use super::state::{Answer, Footing, MAX_REQUEST, Spot, SpotKind};
-use crate::arch::masked;
+use super::{Host, PEEK};
+use crate::arch::{masked, word};
 use crate::maps::{Activity, Amount, NAME_BYTES, Sighting};
 use crate::packet::Seq;
 
@@ -102,12 +102,25 @@ impl<H: Host, const INCOMING: bool> Reader<'_, H, INCOMING> {
             return 0;
         }
         let got = missing.min(segment.len - skipped);
-        let start = masked::<NAME_BYTES>(have);
-        let len = masked::<NAME_BYTES>(got.wrapping_sub(1)) + 1;
-        let field = bytemuck::bytes_of_mut(&mut stream.field.words);
-        let Some(into) = field.get_mut(start..start + len) else { return 0 };
-        if !host.read(segment.offset + skipped, into) {
-            return 0;
+        if have == 0 && got <= PEEK as u32 {
+            let Some(words) = host.peek(segment.offset + skipped, got) else { return 0 };
+            let mut bits = 8 * got;
+            for (to, from) in stream.field.words.iter_mut().zip(words) {
+                if bits <= 64 {
+                    // What follows the field may be a secret.
+                    *to = word(from) & u64::MAX.wrapping_shr(64 - bits).to_le();
+                    break;
+                }
+                (*to, bits) = (word(from), bits - 64);
+            }
+        } else {
+            let start = masked::<NAME_BYTES>(have);
+            let len = masked::<NAME_BYTES>(got.wrapping_sub(1)) + 1;
+            let field = bytemuck::bytes_of_mut(&mut stream.field.words);
+            let Some(into) = field.get_mut(start..start + len) else { return 0 };
+            if !host.read(segment.offset + skipped, into) {
+                return 0;
+            }
         }
         stream.want = stream.want.plus(got);
         got
@@ -235,6 +248,11 @@ impl<H: Host, const INCOMING: bool> Reader<'_, H, INCOMING> {
                 if self.fits(skip) {
                     self.stream().is_recognised |= u32::from(bytes != 0);
                     self.report(Activity(u32::from(op.arg)), bytes);
+                    let stream = self.stream();
+                    let is_last_partition = stream.items_left[0] | stream.items_left[1] == 1;
+                    if op.is_last && is_last_partition && stream.footing == Footing::SURE {
+                        return stream.end_frame();
+                    }
                 }
             }
         }

@@ -174,6 +174,7 @@ impl Maps {
             }),
             surge: pace(plan.surge),
             lease: now() + LEASE,
+            classing: self.current.classing + 1,
             ..self.current
         };
         self.save_settings()?;
@@ -308,13 +309,22 @@ impl Maps {
         if self.seated.get(&connection) != Some(&seat) {
             self.assigned.insert(connection.0, seat.0, 0).context("cannot class a connection")?;
             self.seated.insert(connection, seat);
+            self.announce_classing()?;
         }
         Ok(())
     }
 
+    /// Makes every connection look its class up again.
+    fn announce_classing(&mut self) -> Result<()> {
+        self.current.classing += 1;
+        self.save_settings()
+    }
+
     pub(super) fn unassign(&mut self, connection: ConnectionId) -> Result<()> {
         self.seated.remove(&connection);
-        removed(self.paths.remove(&connection.0)).and(removed(self.assigned.remove(&connection.0)))
+        removed(self.paths.remove(&connection.0))
+            .and(removed(self.assigned.remove(&connection.0)))?;
+        self.announce_classing()
     }
 
     /// The class of each connection that has one. Drops those of connections that do not `exist`.
@@ -455,7 +465,9 @@ fn contract(shape: &Shape, seats: &Seats, id: ClassId, direction: Direction) -> 
         green_leaf: leaf(Part::Green),
         borrowing_leaf: leaf(Part::Borrowing),
         standby_leaf: leaf(Part::Standby),
-        padding: 0,
+        is_unbounded: (limit_from(Some(id)) == Contract::NO_LIMIT
+            && class(id).queue.is_some_and(|queue| queue.tuning.ceiling.is_none()))
+        .into(),
         first_limit: limit_from(Some(id)),
         next_limit: limit_from(class(id).parent),
         owner: slot(seats, class(id).parent.filter(|_| class(id).is_copy).unwrap_or(id), direction),

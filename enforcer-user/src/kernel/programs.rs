@@ -4,7 +4,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use anyhow::{Context, Result, anyhow};
 use aya::maps::{Map, MapData, MapError};
-use aya::programs::{ProgramError, SchedClassifier};
+use aya::programs::{ProgramError, ProgramType, SchedClassifier};
+use aya::sys::{BpfHelper, is_helper_supported};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use tokio::io::Interest;
@@ -53,7 +54,14 @@ pub struct Programs {
 
 impl Programs {
     pub fn load(pins: Option<&Pins>) -> Result<(Self, Maps, Events, Log)> {
-        let mut loader = EbpfLoader::new();
+        // Where no program loads, the refusal of ours says why.
+        let has_ipsec = is_helper_supported(
+            ProgramType::SchedClassifier,
+            BpfHelper::BPF_FUNC_skb_get_xfrm_state,
+        );
+        let (has_ipsec, mut loader) =
+            (u32::from(has_ipsec.is_ok_and(|has| has)), EbpfLoader::new());
+        loader.override_global("HAS_IPSEC", &has_ipsec, true);
         for (name, path) in PINNED.iter().filter_map(|name| Some((name, pins?.map(name)))) {
             if path.exists() {
                 loader.map_pin_path(name, path);
@@ -129,7 +137,8 @@ impl Programs {
 fn refusal(name: &str, error: ProgramError) -> anyhow::Error {
     let ProgramError::LoadError { io_error, verifier_log } = error else { return error.into() };
     let log = verifier_log.to_string();
-    let lines: Vec<_> = log.lines().collect();
+    // Newer kernels end it with a line of statistics for each function.
+    let lines: Vec<_> = log.lines().filter(|line| !line.starts_with("subprog ")).collect();
     let tail = lines[lines.len().saturating_sub(VERIFIER_LINES)..].join("\n");
     anyhow!(
         "the kernel refused the program {name}, which needs Linux 6.1 or later: {io_error}\n{tail}"

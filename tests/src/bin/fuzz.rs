@@ -142,8 +142,12 @@ fn conversations() -> Vec<Vec<u8>> {
 fn packets(input: &[u8]) {
     let Some((ethertype, after)) = input.split_first_chunk() else { return };
     let (frame, mut segment) = ([&[0; 14], after].concat(), Segment::default());
-    if packet::dissect(&frame[..], u16::from_be_bytes(*ethertype), frame.len() as u32, &mut segment)
-        == Kind::Tcp
+    if packet::dissect::<true>(
+        &frame[..],
+        u16::from_be_bytes(*ethertype),
+        frame.len() as u32,
+        &mut segment,
+    ) == Kind::Tcp
     {
         assert!(
             segment.header + 20 <= segment.offset

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use bytemuck::Zeroable;
 use enforcer_ebpf::flow::Handshake;
-use enforcer_ebpf::kafka::{Conversation, Host, Reader};
+use enforcer_ebpf::kafka::{CHUNK, Conversation, Host, PEEK, Reader};
 use enforcer_ebpf::maps::{Activity, Amount, Name, NameHash, Sighting, Trouble};
 use enforcer_ebpf::meter::Bucket;
 use enforcer_ebpf::packet::{Bytes, Segment};
@@ -17,6 +17,8 @@ use super::script::{FIRST_SEQ, Script};
 #[derive(Default)]
 struct Recorder {
     payload: Vec<u8>,
+    /// The same, and then what no field may take in.
+    padded: Vec<u8>,
     names: RefCell<HashMap<NameHash, String>>,
     learnt: RefCell<Learnt>,
     troubles: RefCell<Vec<Trouble>>,
@@ -31,6 +33,15 @@ impl Bytes for Recorder {
 impl Host for Recorder {
     fn repeat(times: u32, mut turn: impl FnMut() -> bool) {
         (0..times).all(|_| turn());
+    }
+
+    fn peek(&self, offset: u32, len: u32) -> Option<&[[u8; 8]; PEEK / 8]> {
+        assert!((offset + len) as usize <= self.payload.len());
+        self.padded[offset as usize..].as_chunks().0.first_chunk()
+    }
+
+    fn chunk(&self, offset: u32) -> Option<&[u8; CHUNK]> {
+        self.padded[offset as usize..].first_chunk()
     }
 
     fn seed(&self) -> u64 {
@@ -98,6 +109,7 @@ pub fn run(script: &Script) -> (Learnt, Vec<Trouble>) {
     );
     for packet in &script.packets {
         host.payload.clone_from(&packet.payload);
+        host.padded = [&packet.payload[..], &[0x0f; CHUNK]].concat();
         let segment =
             Segment { seq: packet.seq, len: packet.payload.len() as u32, ..Segment::default() };
         if packet.incoming {

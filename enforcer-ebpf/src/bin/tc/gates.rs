@@ -7,13 +7,13 @@ use enforcer_ebpf::meter::Bucket;
 use enforcer_ebpf::packet::Segment;
 
 use crate::classify::is_peer;
-use crate::host::Packet;
+use crate::context::Packet;
 use crate::maps::{self, CALLERS, GATES, value};
 
 /// Charges all of its gates, unless one has no room.
 #[inline(always)]
 pub fn admits(packet: &Packet, segment: &Segment) -> bool {
-    let Some(gates) = find(segment).filter(|_| !is_peer::<true>(segment)) else { return true };
+    let Some(gates) = find(segment).filter(|_| !is_peer(segment)) else { return true };
     for gate in &gates.all {
         if bucket(gate, segment).is_some_and(|bucket| !bucket.has_tokens(&gate.pace, packet.now)) {
             maps::meter(gates.slot).map(|meter| meter.gated.add(1));

@@ -1,92 +1,118 @@
-//! A packet in the kernel, as the parser's surroundings.
+//! The parser's surroundings in the kernel.
 
 use core::ffi::c_void;
 
-use aya_ebpf::bindings::{__sk_buff, BPF_NOEXIST};
-use aya_ebpf::helpers::{bpf_loop, bpf_skb_load_bytes};
+use aya_ebpf::bindings::BPF_NOEXIST;
+use aya_ebpf::helpers::bpf_loop;
+use enforcer_ebpf::arch::masked;
 use enforcer_ebpf::flow::{Tally, Urgency};
-use enforcer_ebpf::kafka::Host;
-use enforcer_ebpf::maps::{Amount, Name, NameHash, Settings, Sighting, SightingEvent, Trouble};
-use enforcer_ebpf::meter::{Bucket, Contract, Nanos, Pace, Slot};
-use enforcer_ebpf::packet::{Bytes, Segment};
-use enforcer_ebpf::pressure::Pressure;
+use enforcer_ebpf::kafka::{CHUNK, Host, PEEK};
+use enforcer_ebpf::maps::{Amount, Name, NameHash, Sighting, SightingEvent, Trouble};
+use enforcer_ebpf::meter::{Bucket, Pace};
+use enforcer_ebpf::packet::Bytes;
 
-use crate::maps::{self, NAMES, NEW_NAME, PRESSURES, SETTINGS, TALLIES, value};
+use crate::context::Packet;
+use crate::maps::{self, NAMES, NEARBY, NEW_NAME, RECENT_NAMES, TALLIES, value};
 
 /// Searching costs about a nanosecond a byte. One connection may search a few large frames at once
 /// and then slowly, and all together about a tenth of a core's worth.
 const SEARCH_PER_FLOW: Pace = Pace::new(1 << 20, 16 << 20);
 const SEARCH_IN_ALL: Pace = Pace::new(100 << 20, 256 << 20);
 
-pub struct Packet {
-    pub skb: *mut __sk_buff,
-    pub settings: &'static Settings,
-    pub now: Nanos,
+pub const RECENT: usize = 1024;
+/// A name counts as recent for up to an eighth of a second, and so keeps its place in `NAMES`.
+const RECENT_BITS: u32 = 27;
+
+/// A stretch of the packet, copied with one call. It is wiped when the packet has been parsed.
+#[repr(C)]
+pub struct Nearby {
+    start: u32,
+    end: u32,
+    words: [u64; (CHUNK + PEEK) / 8],
 }
 
-impl Packet {
-    /// # Safety
-    /// `skb` must be the running program's context.
-    #[inline(always)]
-    pub unsafe fn new(skb: *mut __sk_buff, now: Nanos) -> Option<Self> {
-        Some(Self { skb, settings: SETTINGS.get(0)?, now })
-    }
+pub struct Surroundings<'a> {
+    packet: &'a Packet,
+    nearby: *mut Nearby,
+}
 
+impl<'a> Surroundings<'a> {
     #[inline(always)]
-    pub fn context(&self) -> &__sk_buff {
-        // SAFETY: `new` requires it.
-        unsafe { &*self.skb }
-    }
-
-    /// None once the daemon has stopped renewing its lease.
-    #[inline(always)]
-    pub fn pressure(&self, slot: Slot) -> Option<&'static Pressure> {
-        if self.now < self.settings.lease { PRESSURES.get(slot) } else { None }
-    }
-
-    /// Where a class's packets queue.
-    #[inline(always)]
-    pub fn queue(&self, contract: &Contract) -> u32 {
-        if self.now < self.settings.lease { contract.borrowing_leaf } else { contract.standby_leaf }
-    }
-
-    /// The bytes around a segment's payload on the wire, where an aggregate repeats them.
-    #[inline(always)]
-    pub fn headers(&self, segment: &Segment) -> u32 {
-        segment.offset * self.context().gso_segs.max(1)
+    pub fn of(packet: &'a Packet) -> Option<Self> {
+        Some(Self { packet, nearby: NEARBY.get_ptr_mut(0)? })
     }
 }
 
-impl Bytes for Packet {
+impl Drop for Surroundings<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // SAFETY: it is this CPU's, and nothing borrows from `self` any more.
+        unsafe { *self.nearby = Nearby { start: 0, end: 0, words: [0; _] } };
+    }
+}
+
+impl Bytes for Surroundings<'_> {
     #[inline(always)]
     fn read(&self, offset: u32, into: &mut [u8]) -> bool {
-        let len = into.len() as u32;
-        // SAFETY: `into` has room for `len` bytes.
-        unsafe { bpf_skb_load_bytes(self.skb.cast(), offset, into.as_mut_ptr().cast(), len) == 0 }
+        self.packet.read(offset, into)
     }
 }
 
-impl Host for Packet {
+impl Host for Surroundings<'_> {
     #[inline(always)]
     fn repeat(times: u32, turn: impl FnMut() -> bool) {
         repeat(times, turn);
     }
 
     #[inline(always)]
+    fn peek(&self, offset: u32, len: u32) -> Option<&[[u8; 8]; PEEK / 8]> {
+        // SAFETY: it is this CPU's.
+        if unsafe { offset < (*self.nearby).start || offset + len > (*self.nearby).end } {
+            self.chunk(offset)?;
+        }
+        // SAFETY: as in `chunk`.
+        let Nearby { start, words, .. } = unsafe { &*self.nearby };
+        let wanted = &bytemuck::bytes_of(words)[masked::<CHUNK>(offset.wrapping_sub(*start))..];
+        wanted.as_chunks().0.first_chunk()
+    }
+
+    #[inline(always)]
+    fn chunk(&self, offset: u32) -> Option<&[u8; CHUNK]> {
+        // SAFETY: it is this CPU's, and the parser is done with one answer before it asks again.
+        let Nearby { start, end, words } = unsafe { &mut *self.nearby };
+        let bytes = bytemuck::bytes_of_mut(words);
+        let rest = self.packet.context().len.wrapping_sub(offset).min(CHUNK as u32);
+        if !self.read(offset, &mut bytes[..=masked::<CHUNK>(rest.wrapping_sub(1))]) {
+            return None;
+        }
+        (*start, *end) = (offset, offset + rest);
+        bytes.first_chunk()
+    }
+
+    #[inline(always)]
     fn seed(&self) -> u64 {
-        self.settings.seed
+        self.packet.settings.seed
     }
 
     #[inline(always)]
     fn may_search(&self, budget: &mut Bucket, bytes: u32) -> bool {
-        budget.take(&SEARCH_PER_FLOW, self.now, bytes)
+        budget.take(&SEARCH_PER_FLOW, self.packet.now, bytes)
             && maps::state()
-                .is_some_and(|all| all.search_budget.take(&SEARCH_IN_ALL, self.now, bytes))
+                .is_some_and(|all| all.search_budget.take(&SEARCH_IN_ALL, self.packet.now, bytes))
     }
 
     #[inline(always)]
     fn knows_name(&self, hash: NameHash) -> bool {
-        NAMES.get_ptr(hash).is_some()
+        let Some(recent) = value(RECENT_NAMES.get_ptr_mut((hash >> 32) as u32 % RECENT as u32))
+        else {
+            return false;
+        };
+        let stamp = hash ^ self.packet.now >> RECENT_BITS;
+        if *recent != stamp && NAMES.get_ptr(hash).is_some() {
+            *recent = stamp;
+            return true;
+        }
+        *recent == stamp
     }
 
     #[inline(always)]
@@ -107,12 +133,12 @@ impl Host for Packet {
             return;
         }
         match value(TALLIES.get_ptr_mut(sighting)) {
-            Some(tally) => tally.add(amount, self.now, self.settings.leisure, send),
+            Some(tally) => tally.add(amount, self.packet.now, self.packet.settings.leisure, send),
             // The daemon removes the tallies that it has heard of, so no other may exist.
             None if send(amount, Urgency::News) => {
                 let _ = TALLIES.insert(
                     sighting,
-                    &Tally::after(amount, self.now),
+                    &Tally::after(amount, self.packet.now),
                     u64::from(BPF_NOEXIST),
                 );
             }

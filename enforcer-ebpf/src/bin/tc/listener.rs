@@ -1,102 +1,82 @@
 //! Follows the connections of clients and replicas.
 
-use aya_ebpf::bindings::{__sk_buff, BPF_ANY, BPF_NOEXIST};
+use aya_ebpf::bindings::{BPF_ANY, BPF_NOEXIST};
 use aya_ebpf::programs::TcContext;
 use aya_log_ebpf::warn;
 use bytemuck::zeroed;
 use enforcer_ebpf::flow::{Flow, Handshake};
 use enforcer_ebpf::kafka::Reader;
 use enforcer_ebpf::maps::{FlowKey, Port, Trouble};
-use enforcer_ebpf::meter::Nanos;
 use enforcer_ebpf::packet::{Segment, window_scale};
 use enforcer_ebpf::window::Scale;
 
 use crate::classify::{DROPPED, UNTOUCHED};
+use crate::context::{Packet, exact_time, stage};
 use crate::gates;
-use crate::host::Packet;
+use crate::host::Surroundings;
 use crate::maps::{self, FLOWS, HANDSHAKES, value};
 use crate::shape::shape;
 
-/// Defines a function that the verifier checks once, and not again for each way of getting there,
-/// and whose stack is its own. That takes an exported symbol, and arguments that may be null.
-macro_rules! stage {
-    ($name:ident($subject:ty) = $body:expr) => {
-        #[unsafe(no_mangle)]
-        #[inline(never)]
-        extern "C" fn $name(
-            skb: *mut __sk_buff,
-            segment: *const Segment,
-            subject: *mut $subject,
-            now: Nanos,
-        ) -> u32 {
-            // SAFETY: `leaf` passes the program's context and two references.
-            match unsafe { (Packet::new(skb, now), segment.as_ref(), subject.as_mut()) } {
-                (Some(packet), Some(segment), Some(subject)) => $body(&packet, segment, subject),
-                _ => UNTOUCHED,
-            }
-        }
-    };
-}
-
-stage!(ke_open_in(Port) = open::<true>);
-stage!(ke_open_out(Port) = open::<false>);
-stage!(ke_parse_in(Flow) = parse::<true>);
-stage!(ke_parse_out(Flow) = parse::<false>);
-stage!(ke_shape_in(Flow) = shape::<true>);
-stage!(ke_shape_out(Flow) = shape::<false>);
+stage!(ke_open_in(segment: Segment, port: Port) = open::<true>);
+stage!(ke_open_out(segment: Segment, port: Port) = open::<false>);
+stage!(ke_parse_in(segment: Segment, flow: Flow) = parse::<true>);
+stage!(ke_parse_out(segment: Segment, flow: Flow) = parse::<false>);
+stage!(ke_report(segment: Segment, flow: Flow) = report);
+stage!(ke_shape_in(segment: Segment, flow: Flow) = shape::<true>);
+stage!(ke_shape_out(segment: Segment, flow: Flow) = shape::<false>);
 
 /// The segment's leaf, unless it has no payload or its connection no state.
 #[inline(always)]
-pub fn leaf<const INCOMING: bool>(packet: &Packet, segment: &Segment, mut port: Port) -> u32 {
+pub fn leaf<const INCOMING: bool>(packet: &Packet, segment: &mut Segment, mut port: Port) -> u32 {
     let (skb, now) = (packet.skb, packet.now);
-    let mut flow = find::<INCOMING>(segment);
+    let mut flow = find(segment);
     if flow.is_none() || segment.has(Segment::SYN) {
-        let verdict =
-            (if INCOMING { ke_open_in } else { ke_open_out })(skb, segment, &mut port, now);
+        let verdict = (if INCOMING { ke_open_in } else { ke_open_out })(
+            skb,
+            segment,
+            &mut port,
+            exact_time(),
+        );
         if INCOMING && verdict == DROPPED {
             return DROPPED;
         }
-        flow = find::<INCOMING>(segment);
+        flow = find(segment);
     }
     let Some(flow) = flow.filter(|_| !segment.has(Segment::SYN)) else { return UNTOUCHED };
     flow.track(segment, INCOMING);
     // Before parsing, so that the daemon knows a connection by the time it hears of its topics.
     if flow.is_report_due(now, packet.settings.leisure) {
-        report::<INCOMING>(segment, flow, now);
+        ke_report(skb, segment, flow, now);
     }
-    if segment.len != 0 {
+    if segment.len != 0 && !flow.conversation.can_skip(segment, INCOMING) {
         (if INCOMING { ke_parse_in } else { ke_parse_out })(skb, segment, flow, now);
         if flow.is_report_due(now, packet.settings.leisure) {
-            report::<INCOMING>(segment, flow, now);
+            ke_report(skb, segment, flow, now);
         }
     }
     let leaf = (if INCOMING { ke_shape_in } else { ke_shape_out })(skb, segment, flow, now);
     // With no daemon to do it, closed connections would fill the map.
     if !INCOMING && segment.has(Segment::FIN | Segment::RST) && now >= packet.settings.lease {
-        forget(segment);
+        let _ = FLOWS.remove(&segment.ends);
     }
     leaf
 }
 
-// The next three are not inlined, which keeps their keys off the stack that the parser needs.
-#[inline(never)]
-pub fn find<const INCOMING: bool>(segment: &Segment) -> Option<&'static mut Flow> {
-    value(FLOWS.get_ptr_mut(&FlowKey::of(segment, INCOMING)))
+#[inline(always)]
+pub fn find(segment: &Segment) -> Option<&'static mut Flow> {
+    value(FLOWS.get_ptr_mut(&segment.ends))
 }
 
-#[inline(never)]
-fn forget(outgoing: &Segment) {
-    let _ = FLOWS.remove(&FlowKey::of(outgoing, false));
-}
-
-#[inline(never)]
-fn report<const INCOMING: bool>(segment: &Segment, flow: &mut Flow, now: Nanos) {
-    flow.report(&FlowKey::of(segment, INCOMING), now, maps::send);
+#[inline(always)]
+fn report(packet: &Packet, segment: &Segment, flow: &mut Flow) -> u32 {
+    flow.report(&segment.ends, packet.now, maps::send);
+    UNTOUCHED
 }
 
 #[inline(always)]
 fn open<const INCOMING: bool>(packet: &Packet, segment: &Segment, port: &Port) -> u32 {
-    let key = FlowKey::of(segment, INCOMING);
+    // Linux 6.1 takes no key from what a global function was passed.
+    let key = segment.ends;
     if segment.has(Segment::SYN) {
         let is_calling = INCOMING && !segment.has(Segment::ACK);
         if is_calling && !gates::admits(packet, segment) && packet.settings.is_enforcing != 0 {
@@ -111,7 +91,9 @@ fn open<const INCOMING: bool>(packet: &Packet, segment: &Segment, port: &Port) -
 
 #[inline(always)]
 fn parse<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut Flow) -> u32 {
-    Reader::<_, INCOMING>::read(packet, &mut flow.conversation, segment);
+    if let Some(host) = Surroundings::of(packet) {
+        Reader::<_, INCOMING>::read(&host, &mut flow.conversation, segment);
+    }
     UNTOUCHED
 }
 

@@ -2,29 +2,32 @@
 //!
 //! `ke_ingress` and `ke_egress` sit on the broker's interface. HTB works only on the way out of a
 //! device, so incoming packets make a detour through a veth pair, and `ke_return` on its far end
-//! hands them back. A failed look-up passes a packet, and none is dropped that its sender will not repeat.
+//! hands them back. Those that nothing would hold there stay on the interface. A failed look-up passes
+//! a packet, and none is dropped that its sender will not repeat.
 
 #![no_std]
 #![no_main]
 #![expect(clippy::needless_borrows_for_generic_args, reason = "a copy would not fit on the stack")]
 
 mod classify;
+mod context;
 mod gates;
+mod headers;
 mod host;
 mod listener;
 mod maps;
 mod rewrite;
 mod shape;
 
-use aya_ebpf::bindings::{BPF_F_INGRESS, TC_ACT_SHOT, TC_ACT_UNSPEC};
-use aya_ebpf::helpers::{bpf_ktime_get_ns, bpf_redirect};
+use aya_ebpf::bindings::{__sk_buff, BPF_F_INGRESS, TC_ACT_SHOT, TC_ACT_UNSPEC};
+use aya_ebpf::helpers::bpf_redirect;
 use aya_ebpf::macros::classifier;
 use aya_ebpf::programs::TcContext;
 use aya_log_ebpf::warn;
 use enforcer_ebpf::flow::Urgency;
-use enforcer_ebpf::maps::{SurgeEvent, Trouble};
+use enforcer_ebpf::maps::{Settings, SurgeEvent, Trouble};
 
-use crate::host::Packet;
+use crate::context::{Packet, exact_time, stage};
 
 /// Leaves the verdict to the programs and the firewall after us.
 const NEXT: i32 = TC_ACT_UNSPEC;
@@ -42,32 +45,64 @@ fn ke_ingress(context: TcContext) -> i32 {
         if (*skb).tc_index == SHAPED {
             ((*skb).tc_index, (*skb).priority) = (0, 0);
             // Only packets for this host left, but a bridge or bond may judge their address anew.
-            let _ = context.change_type(PACKET_HOST);
-            if let Some(settings) = maps::SETTINGS.get(0).filter(|one| one.longest_wait != 0) {
-                classify::delivered(&Packet { skb, settings, now: bpf_ktime_get_ns() });
+            if (*skb).pkt_type != PACKET_HOST {
+                let _ = context.change_type(PACKET_HOST);
             }
-            return NEXT;
+            return maps::SETTINGS.get(0).map_or(NEXT, |settings| deliver(skb, settings));
         }
-        if (*skb).pkt_type != PACKET_HOST {
+        let Some(packet) = Packet::roughly_now(skb).filter(|_| (*skb).pkt_type == PACKET_HOST)
+        else {
             return NEXT;
-        }
-        let Some(packet) = Packet::new(skb, bpf_ktime_get_ns()) else { return NEXT };
+        };
         let leaf = classify::leaf::<true>(&packet);
-        if leaf == classify::UNTOUCHED { NEXT } else { detour(&packet, leaf) }
+        if leaf == classify::UNTOUCHED || packet.settings.detour == 0 {
+            return NEXT;
+        }
+        watch_for_surge(&packet);
+        if leaf == packet.settings.unqueued {
+            deliver(skb, packet.settings)
+        } else {
+            detour(&packet, leaf)
+        }
     }
 }
 
-/// Not inlined, which keeps its log line off the stack that the parser needs.
-#[inline(never)]
+#[inline(always)]
+fn deliver(skb: *mut __sk_buff, settings: &Settings) -> i32 {
+    if settings.longest_wait != 0 {
+        classify::ke_delivered(skb, exact_time());
+    }
+    NEXT
+}
+
+#[inline(always)]
+fn watch_for_surge(packet: &Packet) {
+    let (Some(state), pace) = (maps::state(), &packet.settings.surge) else { return };
+    if state.surge.count(pace, (packet.now, exact_time), packet.context().len) {
+        let now = packet.now;
+        maps::send::<SurgeEvent>(&now, Urgency::News);
+    }
+}
+
+stage!(ke_unshaped() = unshaped);
+
+#[inline(always)]
+fn unshaped(packet: &Packet) -> u32 {
+    maps::count(Trouble::Unshaped);
+    if maps::state().is_some_and(|state| state.may_warn(packet.now)) {
+        let context = TcContext::new(packet.skb);
+        warn!(&context, "the veth pair is not working, so incoming packets pass unshaped");
+    }
+    classify::UNTOUCHED
+}
+
+#[inline(always)]
 fn detour(packet: &Packet, leaf: u32) -> i32 {
     let (skb, settings, now) = (packet.skb, packet.settings, packet.now);
-    let Some(state) = maps::state().filter(|_| settings.detour != 0) else { return NEXT };
+    let Some(state) = maps::state() else { return NEXT };
     let context = TcContext::new(skb);
     // SAFETY: a packet holds a valid context, and the verifier checks each access and call.
     unsafe {
-        if state.surge.count(&settings.surge, now, (*skb).len) {
-            maps::send::<SurgeEvent>(&now, Urgency::News);
-        }
         if state.watchdog.probe_due(now) {
             let (index, priority) = ((*skb).tc_index, (*skb).priority);
             ((*skb).tc_index, (*skb).priority) = (PROBE, settings.unqueued);
@@ -75,14 +110,14 @@ fn detour(packet: &Packet, leaf: u32) -> i32 {
             ((*skb).tc_index, (*skb).priority) = (index, priority);
         }
         if !state.watchdog.is_healthy(now) {
-            maps::count(Trouble::Unshaped);
-            if state.may_warn(now) {
-                warn!(&context, "the veth pair is not working, so incoming packets pass unshaped");
-            }
+            ke_unshaped(skb, now);
             return NEXT;
         }
         if leaf == classify::DROPPED {
             return TC_ACT_SHOT;
+        }
+        if packet.is_decrypted() {
+            return NEXT;
         }
         ((*skb).tc_index, (*skb).priority) = (SHAPED, leaf);
         bpf_redirect(settings.detour, 0) as i32
@@ -91,14 +126,13 @@ fn detour(packet: &Packet, leaf: u32) -> i32 {
 
 #[classifier]
 fn ke_return(context: TcContext) -> i32 {
-    let (Some(settings), Some(state)) = (maps::SETTINGS.get(0), maps::state()) else {
-        return TC_ACT_SHOT;
-    };
     // SAFETY: the kernel passes a valid context, and the verifier checks each access and call.
     unsafe {
-        match (*context.skb.skb).tc_index {
-            SHAPED => return bpf_redirect(settings.interface, u64::from(BPF_F_INGRESS)) as i32,
-            PROBE => state.watchdog.probe_returned(),
+        match ((*context.skb.skb).tc_index, maps::SETTINGS.get(0)) {
+            (SHAPED, Some(settings)) => {
+                return bpf_redirect(settings.interface, u64::from(BPF_F_INGRESS)) as i32;
+            }
+            (PROBE, _) => _ = maps::state().map(|state| state.watchdog.probe_returned()),
             _ => {} // The pair's own chatter, such as IPv6 router solicitations.
         }
     }
@@ -110,7 +144,7 @@ fn ke_egress(context: TcContext) -> i32 {
     let skb = context.skb.skb;
     // SAFETY: the kernel passes a valid context, and the verifier checks each access and call.
     unsafe {
-        if let Some(packet) = Packet::new(skb, bpf_ktime_get_ns()) {
+        if let Some(packet) = Packet::roughly_now(skb) {
             let leaf = classify::leaf::<false>(&packet);
             if leaf != classify::UNTOUCHED && packet.settings.is_steering != 0 {
                 (*skb).priority = leaf;

@@ -7,6 +7,7 @@ use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEU
 use aya_ebpf::btf_maps::{Array, HashMap, LpmTrie, LruHashMap, PerCpuArray, RingBuf};
 use aya_ebpf::macros::btf_map;
 use enforcer_ebpf::arch::Shared;
+use enforcer_ebpf::clock::RoughClock;
 use enforcer_ebpf::flow::{Flow, Handshake, Tally, Urgency};
 use enforcer_ebpf::gate::{BucketKey, Entrance, Gates};
 use enforcer_ebpf::maps::*;
@@ -17,6 +18,8 @@ use enforcer_ebpf::service::Waits;
 use enforcer_ebpf::stored::ClassKey;
 use enforcer_ebpf::watchdog::Watchdog;
 use enforcer_ebpf::window::Path;
+
+use crate::host::{Nearby, RECENT};
 
 const ON_DEMAND: usize = BPF_F_NO_PREALLOC as usize;
 
@@ -77,10 +80,16 @@ pub static CALLERS: LruHashMap<BucketKey, Bucket, MAX_CALLERS> = LruHashMap::new
 #[btf_map]
 pub static NEW_NAME: PerCpuArray<Name, 1> = PerCpuArray::new();
 #[btf_map]
+pub static NEARBY: PerCpuArray<Nearby, 1> = PerCpuArray::new();
+/// Names that were in `NAMES` a moment ago, by a few bits of their hash. It spares a call.
+#[btf_map]
+pub static RECENT_NAMES: Array<u64, RECENT> = Array::new();
+#[btf_map]
 static STATE: Array<State, 1> = Array::new();
 
 #[repr(C)]
 pub struct State {
+    pub clock: RoughClock,
     pub watchdog: Watchdog,
     pub surge: Surge,
     pub flows_seen: Shared,

@@ -3,9 +3,9 @@
 use aya_ebpf::programs::TcContext;
 use enforcer_ebpf::edit::Edits;
 use enforcer_ebpf::meter::Colour;
-use enforcer_ebpf::packet::{Bytes, ETHERNET_HEADER, ETHERTYPE_IPV4, ETHERTYPE_IPV6, Segment};
+use enforcer_ebpf::packet::{ETHERNET_HEADER, ETHERTYPE_IPV4, ETHERTYPE_IPV6, Headers, Segment};
 
-use crate::host::Packet;
+use crate::context::Packet;
 
 // Places in the headers.
 const IPV4_CHECKSUM: u32 = ETHERNET_HEADER + 10;

@@ -12,7 +12,7 @@ use enforcer_ebpf::service::SHORT_ANSWER;
 use enforcer_ebpf::{edit, window};
 
 use crate::classify::{DROPPED, UNTOUCHED};
-use crate::host::Packet;
+use crate::context::{Packet, exact_time};
 use crate::maps::{self, ASSIGNED, Classes, PATHS, WAITS, value};
 
 /// What one connection may send as control traffic: a login, a join and its heartbeats.
@@ -23,7 +23,8 @@ const STANDBY_QUEUE: Nanos = 8 * MILLISECOND;
 /// Acts on a segment that has been parsed, and gives its leaf.
 #[inline(always)]
 pub fn shape<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut Flow) -> u32 {
-    if segment.len != 0 {
+    if segment.len != 0 && flow.classing != packet.settings.classing {
+        flow.classing = packet.settings.classing;
         let assigned = value(ASSIGNED.get_ptr_mut(flow.conversation.flow));
         let default = if flow.is_replication != 0 {
             REPLICATION_CLASS
@@ -70,13 +71,16 @@ fn observe<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut 
     if INCOMING {
         let requests = flow.conversation.asked.take_count();
         maps::meter(slot(flow.class, true)).map(|meter| meter.requests.add(requests.into()));
-        flow.served_from = packet.now;
+        if packet.settings.longest_wait != 0 {
+            flow.served_from = exact_time();
+        }
     } else {
         time_answer(packet, segment, flow);
     }
     let is_small_talk = flow.conversation.is_small_talk(segment, INCOMING);
     let slot = slot(if is_small_talk { CONTROL_CLASS } else { flow.class }, INCOMING);
-    meter::mark(&mut Classes, slot, packet.now, segment.len, packet.headers(segment));
+    let now = maps::contract(slot).map_or(packet.now, |contract| packet.time_to_mark(contract));
+    meter::mark(&mut Classes, slot, now, segment.len, packet.headers(segment));
     packet.settings.unqueued
 }
 
@@ -103,14 +107,15 @@ fn time_answer(packet: &Packet, segment: &Segment, flow: &mut Flow) {
     if packet.settings.longest_wait == 0 {
         return flow.served_from = 0;
     }
-    let from = core::mem::replace(&mut flow.served_from, packet.now);
+    let now = exact_time();
+    let from = core::mem::replace(&mut flow.served_from, now);
     if from != 0
         && segment.len < SHORT_ANSWER
         && flow.class > CREDIT_CLASS
         && flow.only_produces()
         && let Some(waits) = value(WAITS.get_ptr_mut(0))
     {
-        waits.add(packet.now.saturating_sub(from), packet.settings.longest_wait);
+        waits.add(now.saturating_sub(from), packet.settings.longest_wait);
     }
 }
 
@@ -152,7 +157,7 @@ fn acknowledge<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &
         packet.set_window(segment, field);
     }
     if !INCOMING {
-        flow.timer.offer(segment.ack.plus(u32::from(field) << shift), packet.now);
+        flow.timer.offer(segment.ack.plus(u32::from(field) << shift), exact_time);
     }
 }
 
@@ -176,16 +181,17 @@ fn account<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut 
     } else if let requests @ 1.. = flow.take_requests() {
         meter.requests.add(requests.into());
     }
-    if INCOMING && let Some(time) = flow.timer.receive(segment.end(), now) {
+    if INCOMING && let Some(time) = flow.timer.receive(segment.end(), exact_time) {
         meter.delay.note_least(tick, flow.path.sample(time));
     }
     // The daemon tells from `busiest` whether windows have a hold on the class.
     let busiest = flow.path.broker_scale.shift().map(|_| &mut meter.busiest);
     flow.half(INCOMING).turn.count(segment.len, now, tick, busiest);
     if !INCOMING && flow.class == REPLICATION_CLASS {
-        meter
-            .strain
-            .note_most(tick, flow.strain.note(now, segment.len, flow.outgoing.turn.bytes()));
+        meter.strain.note_most(
+            tick,
+            flow.strain.note(exact_time(), segment.len, flow.outgoing.turn.bytes()),
+        );
     }
 
     let pressure = packet.pressure(slot).filter(|pressure| pressure.oversize != 0);
@@ -248,7 +254,7 @@ fn edit<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut Flo
 /// Colours the segment, and picks its leaf.
 #[inline(always)]
 fn steer<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut Flow) -> u32 {
-    let (own, now, headers) = (slot(flow.class, INCOMING), packet.now, packet.headers(segment));
+    let (own, headers) = (slot(flow.class, INCOMING), packet.headers(segment));
     let (control, credit) = (slot(CONTROL_CLASS, INCOMING), slot(CREDIT_CLASS, INCOMING));
     let wire_bytes = segment.len + headers;
     let is_small_talk = flow.conversation.is_small_talk(segment, INCOMING);
@@ -260,6 +266,10 @@ fn steer<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut Fl
     let half = flow.half(INCOMING);
     let frame_bytes = if frame_bytes == 0 { half.turn.bytes() } else { frame_bytes };
     let may_skip = frame_bytes.max(segment.len) <= SMALL_FRAME && !is_barred;
+    let Some(contract) = maps::contract(own) else { return UNTOUCHED };
+    let is_free = bars == Bars::NONE && packet.needs_no_queue::<INCOMING>(contract);
+    // A lane saves up less than a tick.
+    let now = if may_skip && !is_free { exact_time() } else { packet.time_to_mark(contract) };
 
     let is_control = is_small_talk
         && may_skip
@@ -268,16 +278,19 @@ fn steer<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut Fl
         && meter::take_lane(&mut Classes, control, now, wire_bytes);
     let (mut counted_in, mut leaf) = (control, UNTOUCHED);
     if !is_control {
-        let Some(contract) = maps::contract(own) else { return UNTOUCHED };
         let on_credit = half.turn.is_on_credit();
-        let green = || {
-            let may =
-                may_skip && !on_credit && meter::take_lane(&mut Classes, own, now, wire_bytes);
-            if may { contract.green_leaf } else { 0 }
+        let shortcut = || match () {
+            _ if on_credit => 0,
+            _ if is_free => packet.settings.unqueued,
+            _ if may_skip && meter::take_lane(&mut Classes, own, now, wire_bytes) => {
+                contract.green_leaf
+            }
+            _ => 0,
         };
         let grace =
             if half.lane.queued_in() == contract.standby_leaf { STANDBY_GRACE } else { MOVE_GRACE };
-        let steered = half.lane.steer((packet.queue(contract), grace), segment.end(), now, green);
+        let steered =
+            half.lane.steer((packet.queue(contract), grace), segment.end(), now, shortcut);
         (counted_in, leaf) = if on_credit { (credit, UNTOUCHED) } else { (own, steered) };
     }
     let mut colour = meter::mark(&mut Classes, counted_in, now, segment.len, headers);
@@ -293,8 +306,11 @@ fn steer<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut Fl
     if !INCOMING && packet.settings.dscp != 0 {
         packet.set_dscp(if is_control { Colour::Green } else { colour });
     }
-    if leaf == UNTOUCHED {
-        leaf = maps::contract(counted_in).map_or(UNTOUCHED, |contract| packet.queue(contract));
+    if leaf == UNTOUCHED
+        && let Some(shared) = maps::contract(counted_in)
+    {
+        let is_free = is_free && is_control && shared.is_unbounded != 0;
+        leaf = if is_free { packet.settings.unqueued } else { packet.queue(shared) };
     }
     leaf
 }

@@ -190,8 +190,14 @@ impl Datapath {
             }
             Change::Peers(peers) => self.maps.set_peers(&peers),
             Change::Tune(direction, id, tuning) => {
+                let queue = self.plan.shapes[direction].classes[id.index()].queue;
                 self.reshape(direction, id, |shape| shape.tune(tuning));
-                Ok(())
+                // Only a class without a ceiling may pass the queue by.
+                let had_ceiling = queue.is_some_and(|queue| queue.tuning.ceiling.is_some());
+                if had_ceiling == tuning.ceiling.is_some() {
+                    return Ok(());
+                }
+                self.maps.set_contracts(&self.plan, id)
             }
             Change::Leisure(leisure) => self.maps.set_leisure(leisure),
             Change::Press(direction, id, pressure) => self.maps.press(id, direction, pressure),
