@@ -5,8 +5,8 @@ capacity: 1 Gbit/s # the link's sustained speed, or { in: …, out: … }
 mode: enforce # or observe, to count without holding anything back
 listeners:
   - port: 9092
-  - { port: 9093, role: replication }
-  - { port: 9094, role: controller }
+  - { port: 9091, role: replication }
+  - { port: 9093, role: controller }
 log_dirs: [/var/lib/kafka] # where topic ids get their names
 kafka: # for groups whose coordinator is another broker
   bootstrap: localhost:9092

@@ -87,3 +87,12 @@ pub fn word(bytes: &[u8; 8]) -> u64 {
     #[cfg(not(target_arch = "bpf"))]
     u64::from_ne_bytes(*bytes)
 }
+
+#[cfg(target_arch = "bpf")]
+#[inline(always)]
+pub fn pretend_to_use(one: u64, other: u64) {
+    // SAFETY: it changes nothing.
+    unsafe {
+        core::arch::asm!("{0} = {0}", "{1} = {1}", in(reg) one, in(reg) other, options(nomem, nostack))
+    };
+}

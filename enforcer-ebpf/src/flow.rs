@@ -165,7 +165,7 @@ impl Flow {
         let is_news = revision != self.reported_revision || self.reported_bytes == 0;
         send(&self.event(key), if is_news { Urgency::News } else { Urgency::Routine });
         self.next_report = now + FLOW_REPORT_INTERVAL;
-        self.reported_revision = revision;
+        (self.reported_revision, self.conversation.stored_client_id) = (revision, 0);
         self.reported_bytes = self.bytes_in + self.bytes_out;
     }
 }

@@ -261,7 +261,7 @@ pub enum Trouble {
     FlowsFull,
     /// An event found no room in the ring.
     EventsFull,
-    /// An incoming packet went unshaped, because the veth pair is not working.
+    /// An incoming packet went unshaped, because the veth pair is not working or IPsec has decrypted it.
     Unshaped,
 }
 

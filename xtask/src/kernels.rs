@@ -12,8 +12,25 @@ use crate::{lab, setup, toolchain};
 
 /// Those that this release of Debian lacks are left out.
 const KERNELS: [&str; 2] = ["linux-image-amd64", "linux-image-6.12-amd64"];
-const MODULES: [&str; 8] =
-    ["veth", "sch_htb", "sch_tbf", "sch_ingress", "cls_bpf", "tcp_diag", "8021q", "bonding"];
+const MODULES: &[&str] = &[
+    "veth",
+    "sch_htb",
+    "sch_tbf",
+    "sch_ingress",
+    "cls_bpf",
+    "tcp_diag",
+    "8021q",
+    "bonding",
+    "xfrm_user",
+    "esp4",
+    "authenc",
+    "echainiv",
+    "cbc",
+    "ctr",
+    "drbg",
+    "jitterentropy_rng",
+    "sha512_generic",
+];
 const PATIENCE: &str = "900";
 
 pub fn test() -> Result<()> {

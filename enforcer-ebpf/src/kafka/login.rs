@@ -137,7 +137,7 @@ impl<H: Host, const INCOMING: bool> Reader<'_, H, INCOMING> {
             if login.replies_left != 0 {
                 return;
             }
-            talk.identity.user = names::intern(self.host, &mut login.claimed);
+            talk.identity.user = names::intern(self.host, &mut login.claimed, 0);
             talk.flags |= login.is_scram * FlowEvent::SCRAM;
             talk.revision = talk.revision.wrapping_add(1);
         }

@@ -12,19 +12,23 @@ impl<H: Host, const INCOMING: bool> Reader<'_, H, INCOMING> {
     #[inline(always)]
     pub(super) fn name(&mut self, role: u8, length: u32) {
         let host = self.host;
+        // With more client ids than the host has room for, each request would store its own again.
+        let is_client_id = role == Role::ClientId as u8;
+        let stored = if is_client_id { self.talk.stored_client_id } else { 0 };
         let stream = self.stream();
         if stream.footing < Footing::ALIGNED {
             return;
         }
         stream.field.len = u64::from(length.min(NAME_BYTES as u32));
-        let hash = intern(host, &mut stream.field);
+        let hash = intern(host, &mut stream.field, stored);
         if role == Role::Topic as u8 {
             (stream.topic, stream.partition) = (Topic { id: [0; 2], name: hash }, -1);
         } else if role == Role::Group as u8 {
             (stream.group, stream.topic, stream.partition) = (hash, Topic::default(), -1);
         } else if INCOMING {
             let identity = &mut self.talk.identity;
-            let known = if role == Role::ClientId as u8 {
+            let known = if is_client_id {
+                self.talk.stored_client_id = hash;
                 &mut identity.client_id
             } else if role == Role::SoftwareName as u8 {
                 &mut identity.software_name
@@ -40,11 +44,11 @@ impl<H: Host, const INCOMING: bool> Reader<'_, H, INCOMING> {
     }
 }
 
-/// Makes sure that `host` has `name`, and gives its hash.
+/// Makes sure that `host` has `name`, unless it is the one `stored` of late, and gives its hash.
 #[inline(always)]
-pub(super) fn intern(host: &impl Host, name: &mut Name) -> NameHash {
+pub(super) fn intern(host: &impl Host, name: &mut Name, stored: NameHash) -> NameHash {
     let hash = hash(name, host.seed() ^ name.len);
-    if !host.knows_name(hash) {
+    if hash != stored && !host.knows_name(hash) {
         clear_tail(name);
         host.learn_name(hash, name);
     }

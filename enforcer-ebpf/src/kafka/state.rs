@@ -145,6 +145,8 @@ pub struct Conversation {
     pub(super) pending: [Pending; PENDING],
     pub(super) login: Login,
     pub asked: Asked,
+    /// Zero once the daemon has been told of the connection again, and may need the name again.
+    pub stored_client_id: NameHash,
     /// Bounds the search for a boundary in a stream that has none.
     pub(super) search_budget: Bucket,
     /// Every frame since the handshake has been counted.

@@ -70,13 +70,22 @@ impl Overload {
         let excess = squares / sum.max(1.0) / target.as_micros() as f64;
         let (used, least) = (Rate(self.borrowed as u64), link.times(LEAST));
         self.plateau.take_if(|_| self.allowed.is_none());
-        self.yielded = if excess > 1.0 { 1.0 - (1.0 - self.yielded) / excess.sqrt() } else { 0.0 };
+        let was_slow = self.last_slow.is_some_and(|at| now - at < AGAIN);
+        if excess > 1.0 {
+            (self.yielded, self.last_slow) =
+                (1.0 - (1.0 - self.yielded) / excess.sqrt(), Some(now));
+        } else if sum > 0.0 || !was_slow {
+            // A broker that answers nothing has not caught up.
+            self.yielded = 0.0;
+        }
         // A single pause says nothing of the load.
-        let is_behind =
-            excess > 1.0 && self.last_slow.replace(now).is_some_and(|at| now - at < AGAIN);
-        // What makes an idle broker slow must not leave the next burst no room.
-        if is_behind && self.plateau.map_or(used > least, |(at, _)| now - at >= MEMORY) {
-            self.plateau = Some((now, used.times(PLATEAU).max(least)));
+        if excess > 1.0 && was_slow {
+            let taken = match self.plateau {
+                Some((at, _)) => (now - at >= MEMORY).then_some(used),
+                // What makes an idle broker slow must not leave the next burst no room.
+                None => Some(used.max(borrowed)).filter(|rate| *rate > least),
+            };
+            self.plateau = taken.map(|rate| (now, rate.times(PLATEAU).max(least))).or(self.plateau);
         }
         let allowance = |(at, plateau): (Instant, Rate)| {
             let growth = (now - at).div_duration_f64(PROBING).powi(4).exp();

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{Bytes, Frequencies, LinkSummary, PerDirection, Rate, Scope};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Forecast {
     pub interface: String,
     pub link: PerDirection<LinkSummary>,
@@ -16,7 +16,7 @@ pub struct Forecast {
     pub warnings: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct ClassForecast {
     pub path: String,
     pub weight: u32,
@@ -29,13 +29,13 @@ pub struct ClassForecast {
     #[serde(flatten)]
     pub frequencies: Frequencies,
     pub each_frequencies: Frequencies,
-    pub warm_up_seconds: Option<u64>,
+    pub warm_up_seconds: Option<f64>,
     pub disconnects: bool,
     #[serde(flatten)]
     pub directions: PerDirection<ShareForecast>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct ShareForecast {
     pub reservation: Rate,
     pub limit: Option<Rate>,

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use enforcer_lab::broker::PORT_V4;
 use enforcer_lab::clock::{pass, wait_for};
 use enforcer_lab::enforcer::{self, Enforcer};
-use enforcer_lab::lab::{BROKER_V4, Lab, Link};
+use enforcer_lab::lab::{BROKER_V4, CLIENT_V4, Lab, Link};
 use enforcer_lab::streams::{self, Streams, both_ways, wait_for_rates};
 use enforcer_lab::wire;
 use enforcer_user::model::Direction;
@@ -41,6 +41,7 @@ fn run() -> Result<()> {
     let link = Link { megabits: 20, queue_bytes: 200_000, ..Link::default() };
     life_cycle(&Lab::new(link)?).context("on a plain interface")?;
     neighbours(&Lab::new(link)?).context("beside another filter")?;
+    tunnel(&Lab::new(link)?).context("in an IPsec tunnel")?;
     for (what, shaped, lines) in [
         ("below a VLAN", "eth1", &["ip link add link eth1 name top type vlan id 5"][..]),
         ("on a VLAN", "top", &["ip link add link eth1 name top type vlan id 5"]),
@@ -138,6 +139,25 @@ fn neighbours(lab: &Lab) -> Result<()> {
     ensure!(state()? == before, "{}", state()?);
     println!("ok: another filter still drops, and is left as it was");
     Ok(())
+}
+
+/// The broker's policy drops all that it does not know to have come through the tunnel.
+fn tunnel(lab: &Lab) -> Result<()> {
+    for (host, own) in [(&lab.clients, CLIENT_V4), (&lab.broker, BROKER_V4)] {
+        for (from, to) in [(CLIENT_V4, BROKER_V4), (BROKER_V4, CLIENT_V4)] {
+            let (ends, way) =
+                (format!("src {from} dst {to}"), if from == own { "out" } else { "in" });
+            let keys = "enc cbc(aes) 0123456789abcdef auth hmac(sha1) key";
+            host.run(&format!("ip xfrm state add {ends} proto esp spi 300 mode tunnel {keys}"))?;
+            host.run(&format!(
+                "ip xfrm policy add {ends} dir {way} tmpl {ends} proto esp mode tunnel"
+            ))?;
+        }
+    }
+    let enforcer = Enforcer::start(lab, LIMITED)?;
+    wait_for_rates(&both_ways(lab, None)?, 0.05..1e3)?;
+    println!("ok: an IPsec tunnel still carries traffic");
+    enforcer.stop()
 }
 
 /// Joins the clients and the broker by a second link, on which `lines` build a device called `top`.

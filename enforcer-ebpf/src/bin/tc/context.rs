@@ -125,8 +125,8 @@ macro_rules! stage {
             $($argument: *mut $kind,)*
             now: enforcer_ebpf::meter::Nanos,
         ) -> u32 {
-            // SAFETY: they are locals. If one looked unused, callers would pass what the verifier refuses.
-            let (skb, now) = unsafe { (core::ptr::read_volatile(&skb), core::ptr::read_volatile(&now)) };
+            // If one looked unused, callers would pass whatever they have, which the verifier refuses.
+            enforcer_ebpf::arch::pretend_to_use(skb as u64, now);
             // SAFETY: each caller passes the program's context, and references.
             match unsafe { (Packet::new(skb, now), $($argument.as_mut(),)*) } {
                 (Some(packet), $(Some($argument),)*) => $body(&packet, $($argument),*),

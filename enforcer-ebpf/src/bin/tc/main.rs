@@ -117,6 +117,7 @@ fn detour(packet: &Packet, leaf: u32) -> i32 {
             return TC_ACT_SHOT;
         }
         if packet.is_decrypted() {
+            maps::count(Trouble::Unshaped);
             return NEXT;
         }
         ((*skb).tc_index, (*skb).priority) = (SHAPED, leaf);

@@ -23,8 +23,8 @@ const STANDBY_QUEUE: Nanos = 8 * MILLISECOND;
 /// Acts on a segment that has been parsed, and gives its leaf.
 #[inline(always)]
 pub fn shape<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut Flow) -> u32 {
-    if segment.len != 0 && flow.classing != packet.settings.classing {
-        flow.classing = packet.settings.classing;
+    let classing = packet.settings.classing;
+    if segment.len != 0 && flow.classing != classing {
         let assigned = value(ASSIGNED.get_ptr_mut(flow.conversation.flow));
         let default = if flow.is_replication != 0 {
             REPLICATION_CLASS
@@ -32,6 +32,7 @@ pub fn shape<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mu
             packet.settings.default_class
         };
         flow.class = assigned.map_or(default, |class| *class);
+        flow.classing = classing;
     }
     if packet.settings.is_enforcing == 0 {
         return observe::<INCOMING>(packet, segment, flow);

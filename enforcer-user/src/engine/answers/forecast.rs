@@ -26,7 +26,7 @@ pub fn forecast(policy: &Policy, warnings: Vec<String>) -> Forecast {
             each: each.iter().flat_map(|each| &each.by).map(EachKey::to_string).collect(),
             frequencies: terms.frequencies,
             each_frequencies: each.as_ref().map(|each| each.frequencies).unwrap_or_default(),
-            warm_up_seconds: terms.warm_up.map(|time| time.as_secs()),
+            warm_up_seconds: terms.warm_up.map(|time| time.as_secs_f64()),
             disconnects: *disconnects,
             directions: PerDirection::from_fn(|direction| ShareForecast {
                 reservation: terms.reservation[direction],

@@ -10,7 +10,12 @@ use ipnet::IpNet;
 use crate::model::*;
 
 /// How the client ids start that one broker uses towards another. Its number follows.
-const BROKER_IDS: [&str; 3] = ["broker-", "AddPartitionsManager-client-", "Persister-client-"];
+const BROKER_IDS: [&str; 4] = [
+    "broker-",
+    "AddPartitionsManager-client-",
+    "Persister-client-",
+    "ShareGroupDLQManager-client-",
+];
 
 /// Those that the cluster has named. One that has left is kept: it fetches before it is named again.
 #[derive(Default)]
