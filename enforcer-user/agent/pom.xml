@@ -30,7 +30,7 @@
     <plugins>
       <plugin>
         <artifactId>maven-compiler-plugin</artifactId>
-        <version>3.14.0</version>
+        <version>3.16.0</version>
         <configuration>
           <proc>none</proc>
           <failOnWarning>true</failOnWarning>
@@ -43,6 +43,7 @@
           <execution>
             <id>default-compile</id>
             <configuration>
+              <!-- It runs in the broker's JVM, and Kafka 4 supports this one. -->
               <release>17</release>
               <excludes>
                 <exclude>**/Agent.java</exclude>

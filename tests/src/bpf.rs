@@ -7,6 +7,8 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
+pub const IDLER: &str = "lab_idler";
+
 // From linux/bpf.h.
 const MAP_UPDATE: i32 = 2;
 const PROG_LOAD: i32 = 5;
@@ -35,7 +37,7 @@ fn pair(first: u32, second: u32) -> u64 {
 
 /// Attaches a tcx program that drops packets of `len` bytes, and ends the chain for all others as
 /// Cilium's do. It stays while the link is held.
-pub fn drop_by_length(device: u32, incoming: bool, first: bool, len: u8) -> Result<OwnedFd> {
+pub fn drop_by_length(device: &str, incoming: bool, first: bool, len: u8) -> Result<OwnedFd> {
     let program: [[u8; 8]; 5] = [
         [0x61, 0x12, 0, 0, 0, 0, 0, 0], // r2 = skb->len
         [0xb7, 0, 0, 0, 0, 0, 0, 0],    // r0 = TC_ACT_OK
@@ -43,9 +45,32 @@ pub fn drop_by_length(device: u32, incoming: bool, first: bool, len: u8) -> Resu
         [0xb7, 0, 0, 0, 2, 0, 0, 0],    // r0 = TC_ACT_SHOT
         [0x95, 0, 0, 0, 0, 0, 0, 0],    // exit
     ];
-    let attr =
-        [pair(SCHED_CLS, program.len() as u32), program.as_ptr() as u64, c"MIT".as_ptr() as u64];
+    attach("dropper", &program, device, incoming, first)
+}
+
+/// Attaches [`IDLER`] ahead of all others, to which it leaves every packet.
+pub fn do_nothing(device: &str, incoming: bool) -> Result<OwnedFd> {
+    let program = [[0xb7, 0, 0, 0, 0xff, 0xff, 0xff, 0xff], [0x95, 0, 0, 0, 0, 0, 0, 0]];
+    attach(IDLER, &program, device, incoming, true)
+}
+
+fn attach(
+    name: &str,
+    code: &[[u8; 8]],
+    device: &str,
+    incoming: bool,
+    first: bool,
+) -> Result<OwnedFd> {
+    let mut attr = [0; 8];
+    attr[..3].copy_from_slice(&[
+        pair(SCHED_CLS, code.len() as u32),
+        code.as_ptr() as u64,
+        c"MIT".as_ptr() as u64,
+    ]);
+    bytemuck::cast_slice_mut(&mut attr[6..])[..name.len()].copy_from_slice(name.as_bytes());
     let program = open(PROG_LOAD, &attr)?;
+    // SAFETY: the name outlives the call.
+    let device = unsafe { libc::if_nametoindex(CString::new(device)?.as_ptr()) };
     let place = pair(TCX_INGRESS + u32::from(!incoming), if first { F_BEFORE } else { 0 });
     open(LINK_CREATE, &[pair(program.as_raw_fd() as u32, device), place])
 }

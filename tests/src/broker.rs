@@ -49,6 +49,8 @@ pub struct Setup {
     pub disguised: Option<&'static str>,
     /// Compiles as a production JVM does, which takes a minute to settle.
     pub optimised: bool,
+    /// Collects garbage as Kafka's start script has it, in short pauses and with no work in between.
+    pub stock_collector: bool,
     /// Turns the agent's hooks off in every even tenth of a second.
     pub flickering: bool,
 }
@@ -62,6 +64,7 @@ impl Default for Setup {
             agent: false,
             disguised: None,
             optimised: false,
+            stock_collector: false,
             flickering: false,
         }
     }
@@ -69,6 +72,13 @@ impl Default for Setup {
 
 /// Only this compiler uses the processor's instructions for TLS.
 pub const OPTIMISED: &str = "-XX:TieredStopAtLevel=4";
+
+const STOCK_COLLECTOR: [&str; 4] = [
+    "-XX:-UseZGC",
+    "-XX:+UseG1GC",
+    "-XX:MaxGCPauseMillis=20",
+    "-XX:InitiatingHeapOccupancyPercent=35",
+];
 
 pub struct Broker(Process);
 
@@ -121,7 +131,7 @@ impl Setup {
         let mut disguise =
             java(&lab.broker, "128m", &format!("{}:{jars}", setting("LAB_JAVA_CLIENT")?));
         ensure!(
-            disguise.args(["Disguise", method, &changed]).status()?.success(),
+            disguise.args(["lab.Disguise", method, &changed]).status()?.success(),
             "cannot rename {method}"
         );
         Ok(format!("{changed}:{jars}"))
@@ -198,6 +208,7 @@ impl Broker {
 
         let mut command = setup.java(lab, "1g", &jars);
         command.args(setup.optimised.then_some(OPTIMISED));
+        command.args(STOCK_COLLECTOR.into_iter().filter(|_| setup.stock_collector));
         if setup.agent {
             command.arg(format!(
                 "-javaagent:{}={}",
@@ -206,7 +217,7 @@ impl Broker {
             ));
         }
         let log = lab.path(&format!("kafka-{}.log", setup.node));
-        command.arg(if setup.flickering { "Flicker" } else { "kafka.Kafka" });
+        command.arg(if setup.flickering { "lab.Flicker" } else { "kafka.Kafka" });
         Process::spawn(command.arg(&file).stdout(Stdio::null()), log).map(Self)
     }
 

@@ -70,7 +70,8 @@ impl<'a> Client<'a> {
                     Direction::Produce => Kind::Spread,
                     Direction::Fetch => Kind::Consume(group.into()),
                 };
-                let work = Work::new(library.client_id(), topic, 1, kind).secured(lab, security);
+                let work =
+                    Work::new(library.client_id(), topic, 1, kind).secured(lab, security, "etl");
                 return Ok(Self::Java(jvm.run(&work)?));
             }
             Library::Librdkafka => [

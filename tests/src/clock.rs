@@ -1,6 +1,7 @@
 //! Seconds on the kernel's monotonic clock, which the clients' samples use too.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -32,4 +33,10 @@ pub fn wait_for(
         pass(0.02);
     }
     Ok(())
+}
+
+/// Runs `work`, and then tells the threads beside it to end. A scope would otherwise wait for ever after a panic.
+pub fn then_end<T>(is_over: &AtomicBool, work: impl FnOnce() -> T) -> T {
+    scopeguard::defer! { is_over.store(true, Relaxed) }
+    work()
 }

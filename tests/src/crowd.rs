@@ -12,7 +12,7 @@ use rustix::thread::{UnshareFlags, unshare_unsafe};
 use socket2::SockRef;
 
 use crate::broker::PORT_V4;
-use crate::clock::{Seconds, now, pass, wait_for};
+use crate::clock::{Seconds, now, pass, then_end, wait_for};
 use crate::lab::Lab;
 use crate::wire;
 
@@ -54,13 +54,14 @@ impl Crowd {
             (0..parts as u8).map(|n| SocketAddr::from(([10, 77, 2, 10 + n], PORT_V4))),
         );
         for address in &addresses {
-            lab.broker.run(&format!("ip address replace {}/24 dev eth0", address.ip()))?;
+            lab.broker.run(&format!("ip address replace {}/32 dev eth0", address.ip()))?;
         }
         std::thread::scope(|scope| {
             let spawn = |address| {
                 scope.spawn(move || {
-                    lab.clients
-                        .enter(|| self.part(lab, address, self.connections / parts, progress))
+                    lab.clients.enter(|| {
+                        self.part(lab, address, self.connections.div_ceil(parts), progress)
+                    })
                 })
             };
             let threads: Vec<_> = addresses.into_iter().map(spawn).collect();
@@ -68,8 +69,9 @@ impl Crowd {
                 Ok(progress.connected.load(Relaxed) >= self.connections as u64
                     || threads.iter().any(|one| one.is_finished()))
             };
-            let outcome = wait_for("all to connect", 300.0, is_ready).and_then(|()| work(progress));
-            progress.is_over.store(true, Relaxed);
+            let outcome = then_end(&progress.is_over, || {
+                wait_for("all to connect", 300.0, is_ready).and_then(|()| work(progress))
+            });
             threads
                 .into_iter()
                 .try_for_each(|thread| thread.join().ok().context("a part panicked")?)

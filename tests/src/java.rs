@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::io::{BufRead, BufReader, Write};
 use std::net::SocketAddr;
+use std::os::unix::process::CommandExt;
 use std::process::{ChildStdout, Stdio};
 
 use anyhow::{Context, Result, anyhow};
@@ -11,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::broker::{self, PASSWORD, PORT_SASL, PORT_V4};
-use crate::clock::{Seconds, wait_for};
+use crate::clock::{Seconds, pass, wait_for};
 use crate::lab::{BROKER_V4, Lab};
 use crate::process::Process;
 use crate::samples::{Sample, Samples};
@@ -32,6 +33,8 @@ pub struct Work {
     pub kind: Kind,
     /// Those of Kafka's client that differ from its defaults.
     pub settings: Value,
+    /// The clients connect, and then wait for [`Job::release`].
+    pub is_held: bool,
 }
 
 impl Work {
@@ -42,6 +45,7 @@ impl Work {
             clients,
             kind,
             settings: json!({}),
+            is_held: false,
         }
     }
 
@@ -56,8 +60,16 @@ impl Work {
         Self { settings, ..self }
     }
 
-    pub fn secured(self, lab: &Lab, security: Security) -> Self {
-        let mut work = self.logged_in("etl");
+    pub fn with_plain_login(mut self) -> Self {
+        if let Some(jaas) = self.settings["sasl.jaas.config"].as_str() {
+            self.settings["sasl.jaas.config"] = jaas.replace("scram.Scram", "plain.Plain").into();
+            self.settings["sasl.mechanism"] = "PLAIN".into();
+        }
+        self
+    }
+
+    pub fn secured(self, lab: &Lab, security: Security, user: &str) -> Self {
+        let mut work = self.logged_in(user);
         work.settings["bootstrap.servers"] = format!("{BROKER_V4}:{}", security.port()).into();
         work.settings["security.protocol"] = security.protocol().into();
         for (store, file) in ["truststore", "keystore"].into_iter().zip(security.files(lab)) {
@@ -90,18 +102,29 @@ pub enum Kind {
 
 pub const BULK_RECORD: u32 = 10_240;
 
+fn give_way() -> std::io::Result<()> {
+    // SAFETY: zeroes are valid parameters, and they outlive the call.
+    match unsafe { libc::sched_setscheduler(0, libc::SCHED_IDLE, &std::mem::zeroed()) } {
+        0 => Ok(()),
+        _ => Err(std::io::Error::last_os_error()),
+    }
+}
+
 impl Jvm {
     pub fn start(lab: &Lab, name: &str) -> Result<Self> {
-        Self::compiling(lab, name, false)
+        Self::tuned(lab, name, false, false)
     }
 
-    pub fn compiling(lab: &Lab, name: &str, optimised: bool) -> Result<Self> {
+    /// One that `is_humble` runs only when a core has nothing else to do.
+    pub fn tuned(lab: &Lab, name: &str, optimised: bool, is_humble: bool) -> Result<Self> {
         let class_path = format!("{}:{}", setting("LAB_JAVA_CLIENT")?, setting("LAB_KAFKA_4_4")?);
         let mut command = broker::java(&lab.clients, "768m", &class_path);
+        // SAFETY: the closure makes one system call and nothing else.
+        unsafe { command.pre_exec(move || if is_humble { give_way() } else { Ok(()) }) };
         command
             .args(optimised.then_some(broker::OPTIMISED))
             .arg(format!("-Djava.io.tmpdir={}", lab.path("").display()))
-            .arg("Load")
+            .arg("lab.Load")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped());
         let mut process = Process::spawn(&mut command, lab.path(&format!("{name}.log")))?;
@@ -181,13 +204,22 @@ impl Jvm {
             Kind::Consume(group) => ("consume", json!({ "group": group })),
         };
         (command["topic"], command["clients"]) = (work.topic.as_str().into(), work.clients.into());
+        command["held"] = work.is_held.into();
         command["settings"]["client.id"] = work.client_id.as_str().into();
         for (key, value) in work.settings.as_object().into_iter().flatten() {
             command["settings"][key] = value.clone();
         }
         let name = format!("{} {} {:?}", work.client_id, work.topic, work.kind);
         self.tell(verb, &name, command)?;
-        Ok(Job { jvm: self, name, samples: Samples::default(), state: State::default() })
+        let mut job = Job { jvm: self, name, samples: Samples::default(), state: State::default() };
+        if work.is_held {
+            wait_for("all clients to connect", 120.0, || {
+                pass(0.1);
+                job.update()?;
+                Ok(job.state.waiting == work.clients)
+            })?;
+        }
+        Ok(job)
     }
 }
 
@@ -202,6 +234,7 @@ pub struct Job<'a> {
 #[derive(Default, Deserialize)]
 struct State {
     started: u64,
+    waiting: u32,
     samples: Vec<(u64, u32, u64, i64)>,
     errors: Vec<String>,
     failures: u64,
@@ -230,6 +263,10 @@ impl Job<'_> {
         };
         self.samples.0.extend(self.state.samples.drain(..).map(sample));
         Ok(&self.samples)
+    }
+
+    pub fn release(&self) -> Result<()> {
+        self.jvm.tell("release", &self.name, json!({}))
     }
 
     pub fn started(&self) -> Seconds {

@@ -13,12 +13,13 @@ use rustix::thread::{UnshareFlags, unshare_unsafe};
 use crate::namespace::Namespace;
 
 pub const BROKER_V4: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 77, 2, 2));
+pub const CLIENT_V4: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 77, 1, 2));
 pub const BROKER_V6: IpAddr = IpAddr::V6(Ipv6Addr::new(0xfd77, 2, 0, 0, 0, 0, 0, 2));
 /// The lab mounts its own, which no other process sees.
 const SCRATCH: &str = "/dev/shm";
 pub const PINS: &str = "/sys/fs/bpf";
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Link {
     pub megabits: u32,
     pub queue_bytes: u32,
@@ -42,6 +43,27 @@ pub struct Lab {
 
 impl Lab {
     pub fn new(link: Link) -> Result<Self> {
+        let lab = Self::unconnected(link)?;
+        forward(&lab.router)?;
+        lab.connect(&lab.clients, "clients", 1, 2)?;
+        lab.connect(&lab.broker, "broker", 2, 1)?;
+        Ok(lab)
+    }
+
+    /// The clients and the broker on one veth pair, with no router and so no bottleneck.
+    pub fn back_to_back() -> Result<Self> {
+        let lab = Self::unconnected(Link { megabits: 200_000, ..Link::default() })?;
+        let pair =
+            format!("ip link add name eth0 type veth peer name eth0 netns {}", lab.clients.path());
+        lab.broker.run(&pair)?;
+        for (host, address) in [(&lab.clients, CLIENT_V4), (&lab.broker, BROKER_V4)] {
+            host.run(&format!("ip address add {address}/16 dev eth0"))?;
+            host.run("ip link set dev eth0 up")?;
+        }
+        Ok(lab)
+    }
+
+    fn unconnected(link: Link) -> Result<Self> {
         // SAFETY: the file table stays shared.
         unsafe { unshare_unsafe(UnshareFlags::NEWNS | UnshareFlags::FS) }
             .context("the lab needs root")?;
@@ -50,17 +72,8 @@ impl Lab {
         // What a killed daemon has pinned goes with the lab.
         mount("bpf", PINS, "bpf", MountFlags::empty(), None)?;
 
-        let lab = Self {
-            link,
-            clients: Namespace::new()?,
-            router: Namespace::new()?,
-            broker: Namespace::new()?,
-            dir: SCRATCH.into(),
-        };
-        forward(&lab.router)?;
-        lab.connect(&lab.clients, "clients", 1, 2)?;
-        lab.connect(&lab.broker, "broker", 2, 1)?;
-        Ok(lab)
+        let (clients, router, broker) = (Namespace::new()?, Namespace::new()?, Namespace::new()?);
+        Ok(Self { link, clients, router, broker, dir: SCRATCH.into() })
     }
 
     /// The host gets `eth0` with 10.77.NET.2 and fd77:NET::2, and a route to the other network only.
@@ -124,6 +137,21 @@ impl Lab {
             namespace.run(&format!("ip {line}"))?;
         }
         branch.throttle("up", link.megabits).map(|()| branch)
+    }
+
+    /// Changes the router's two links, and the congestion control of new IPv4 connections.
+    pub fn relink(&mut self, link: Link) -> Result<()> {
+        self.link = link;
+        for (host, port, net, other) in
+            [(&self.clients, "clients", 1, 2), (&self.broker, "broker", 2, 1)]
+        {
+            host.run(&format!(
+                "ip route replace 10.77.{other}.0/24 via 10.77.{net}.1 congctl {}",
+                link.congestion
+            ))?;
+            self.throttle(port, link.megabits)?;
+        }
+        Ok(())
     }
 
     /// Sets the speed of one of the router's devices.

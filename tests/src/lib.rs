@@ -1,5 +1,6 @@
 //! Clients, a router and a broker, each in a network namespace with no route out.
 
+pub mod arena;
 pub mod bpf;
 pub mod broker;
 pub mod capping;
@@ -23,12 +24,15 @@ pub mod pki;
 pub mod process;
 pub mod prometheus;
 pub mod quotas;
+pub mod receipts;
 pub mod replication;
 pub mod samples;
 pub mod security;
+pub mod shaper;
 pub mod simulation;
 pub mod slow;
 pub mod splitting;
+pub mod spread;
 pub mod squeeze;
 mod storage;
 pub mod storms;

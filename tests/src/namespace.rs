@@ -64,22 +64,30 @@ impl Namespace {
         })
     }
 
+    /// What a device has received.
+    pub fn packets_in(&self, device: &str) -> Result<u64> {
+        let table = self.enter(|| Ok(std::fs::read_to_string("/proc/thread-self/net/dev")?))?;
+        let row =
+            table.lines().find_map(|line| line.trim().strip_prefix(device)?.strip_prefix(':'));
+        Ok(row.and_then(|row| row.split_whitespace().nth(1)).context("no such device")?.parse()?)
+    }
+
     /// One of the kernel's network counters, such as `Tcp` and `RetransSegs`.
     pub fn counter(&self, group: &str, name: &str) -> Result<u64> {
-        let read = |file| std::fs::read_to_string(format!("/proc/thread-self/net/{file}"));
-        let table = self.enter(|| Ok(read("snmp")? + &read("netstat")?))?;
-        let mut rows = table
-            .lines()
-            .filter_map(|line| line.strip_prefix(group)?.strip_prefix(':'))
-            .map(str::split_whitespace);
-        let (names, values) = rows.next().zip(rows.next()).context("no such counters")?;
-        Ok(names
-            .zip(values)
-            .find(|(found, _)| *found == name)
-            .context("no such counter")?
-            .1
-            .parse()?)
+        self.enter(|| counter_here(group, name))
     }
+}
+
+/// The same, where the calling thread is.
+pub fn counter_here(group: &str, name: &str) -> Result<u64> {
+    let file = if group.ends_with("Ext") { "netstat" } else { "snmp" };
+    let table = std::fs::read_to_string(format!("/proc/thread-self/net/{file}"))?;
+    let mut rows = table
+        .lines()
+        .filter_map(|line| line.strip_prefix(group)?.strip_prefix(':'))
+        .map(str::split_whitespace);
+    let (names, values) = rows.next().zip(rows.next()).context("no such counters")?;
+    Ok(names.zip(values).find(|(found, _)| *found == name).context("no such counter")?.1.parse()?)
 }
 
 fn on_new_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {

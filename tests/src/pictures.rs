@@ -1,4 +1,4 @@
-//! The README's pictures, as SVG.
+//! The manual's pictures, as SVG.
 
 use std::path::Path;
 
@@ -7,6 +7,7 @@ use plotters::prelude::*;
 
 use crate::MB;
 use crate::clock::Seconds;
+use crate::spread::Spread;
 
 /// One moment of the demo.
 #[derive(Clone, Copy)]
@@ -83,6 +84,56 @@ pub fn demo(file: &Path, moments: &[Moment], events: &[(Seconds, &'static str)])
     delays.draw_series(line(|one| one.p99 * 1e3, PAY))?;
     for (at, _) in events {
         delays.draw_series(LineSeries::new([(at - start, 1.0), (at - start, 10_000.0)], BLACK))?;
+    }
+    Ok(page.present()?)
+}
+
+/// One line for each scenario, with each guard's median and range on a logarithmic scale.
+pub fn ranges(
+    file: &Path,
+    measure: &str,
+    guards: &[String],
+    rows: &[(String, Vec<Spread>)],
+) -> Result<()> {
+    const COLOURS: [RGBColor; 4] = [RGBColor(120, 120, 120), ETL, RGBColor(204, 121, 167), PAY];
+    const SCALE: std::ops::Range<f64> = 0.1..10_000.0;
+    let page = SVGBackend::new(file, (760, 100 + 34 * rows.len() as u32)).into_drawing_area();
+    page.fill(&WHITE)?;
+    let (font, top) = (("sans-serif", 15).into_font(), rows.len() as f64);
+    let mut chart = ChartBuilder::on(&page)
+        .margin(30)
+        .margin_left(290)
+        .margin_bottom(10)
+        .x_label_area_size(45)
+        .build_cartesian_2d(SCALE.log_scale(), 0.0..top)?;
+    chart
+        .configure_mesh()
+        .max_light_lines(0)
+        .disable_y_mesh()
+        .x_label_formatter(&|value| format!("{}", *value as f32))
+        .x_desc(measure)
+        .label_style(font.clone())
+        .draw()?;
+    for (index, (guard, colour)) in guards.iter().zip(COLOURS).enumerate() {
+        page.draw(&Text::new(guard.as_str(), (130 + 155 * index as i32, 8), font.color(&colour)))?;
+    }
+    for (row, (name, spreads)) in rows.iter().enumerate() {
+        let middle = top - row as f64 - 0.5;
+        page.draw(&Text::new(
+            name.as_str(),
+            (10, chart.backend_coord(&(1.0, middle)).1 - 7),
+            font.clone(),
+        ))?;
+        for (index, (spread, colour)) in spreads.iter().zip(COLOURS).enumerate() {
+            let at = |value: f64| {
+                (value.clamp(SCALE.start, SCALE.end), middle + 0.24 - 0.16 * index as f64)
+            };
+            chart.draw_series(LineSeries::new(
+                [at(spread.least()), at(spread.most())],
+                colour.stroke_width(2),
+            ))?;
+            chart.draw_series([Circle::new(at(spread.median()), 4, colour.filled())])?;
+        }
     }
     Ok(page.present()?)
 }

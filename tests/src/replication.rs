@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use anyhow::Result;
 
 use crate::MB;
+use crate::arena::Guard;
 use crate::clock::{Seconds, now, pass, wait_for};
-use crate::contest::Guard;
 use crate::enforcer::Enforcer;
 use crate::fleet::{Fleet, IDS, led_by};
 use crate::java::{BULK_RECORD, Jvm, Kind, Work};
@@ -96,6 +96,7 @@ impl<'a> Replicas<'a> {
             self.fill(&large, 2, TO_CATCH_UP / 2.0)?;
         }
         let enforcers = match guard {
+            Guard::Strimzi => anyhow::bail!("these brokers have no plugin"),
             Guard::None => Vec::new(),
             Guard::Quotas => {
                 self.etl.set_quota(&flood, QUOTAS.0)?;

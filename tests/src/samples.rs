@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use crate::clock::Seconds;
+use crate::spread;
 
 /// Bytes that a producer had acknowledged, or that a consumer received.
 #[derive(Clone, Copy, Debug)]
@@ -53,28 +54,19 @@ impl Samples {
         bytes / (span.end - span.start)
     }
 
-    /// The most bytes that arrived in any one second of `span`, wherever it starts.
-    pub fn worst_second(&self, span: &Range<Seconds>) -> f64 {
-        let samples = self.within(span);
-        let (mut first, mut bytes, mut worst) = (0, 0, 0);
-        for sample in samples {
-            bytes += sample.bytes;
-            while sample.at - samples[first].at >= 1.0 {
-                bytes -= samples[first].bytes;
-                first += 1;
-            }
-            worst = worst.max(bytes);
+    /// The furthest that arrivals in `span` fall behind a steady `rate` from its start.
+    pub fn lag(&self, span: &Range<Seconds>, rate: f64) -> Seconds {
+        let (mut due, mut worst) = (span.start, 0.0);
+        for sample in self.within(span) {
+            worst = f64::max(worst, sample.at - due);
+            due += sample.bytes as f64 / rate;
         }
-        worst as f64
+        worst.max(span.end - due)
     }
 
     /// Infinite if nothing arrived.
     pub fn latency(&self, span: &Range<Seconds>, quantile: f64) -> Seconds {
-        let mut latencies: Vec<_> = self.within(span).iter().map(|sample| sample.latency).collect();
-        latencies.sort_by(f64::total_cmp);
-        latencies
-            .get((latencies.len() as f64 * quantile) as usize)
-            .copied()
-            .unwrap_or(f64::INFINITY)
+        let mut latencies = Vec::from_iter(self.within(span).iter().map(|sample| sample.latency));
+        spread::quantile(&mut latencies, quantile)
     }
 }

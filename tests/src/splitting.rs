@@ -7,8 +7,8 @@ use enforcer_user::kafka::bulletins;
 use enforcer_user::model::{BrokerId, Bulletin, ClusterStatus};
 use rustix::process::Signal;
 
+use crate::arena::Guard;
 use crate::clock::{Seconds, now, pass, wait_for};
-use crate::contest::Guard;
 use crate::enforcer::{self, Enforcer};
 use crate::fleet::{Fleet, IDS, led_by};
 use crate::java::{Job, Jvm, Kind, Work};

@@ -8,9 +8,9 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use crate::MB;
+use crate::arena::Guard;
 use crate::broker::{Broker, LOG_DIR, PORT_V4, Setup};
 use crate::clock::{Seconds, now, pass};
-use crate::contest::Guard;
 use crate::enforcer::{self, Enforcer};
 use crate::java::{Jvm, Kind, Work};
 use crate::lab::{Lab, Link};
@@ -82,7 +82,10 @@ pub struct Squeeze {
 
 impl Squeeze {
     pub fn new(resource: Resource) -> Result<Self> {
-        let (lab, mut properties) = (Lab::new(Link::default())?, String::new());
+        // Two cores can compress no more than this beside the clients.
+        let narrow = Link { megabits: 200, ..Link::default() };
+        let link = if resource == Resource::Cpu { narrow } else { Link::default() };
+        let (lab, mut properties) = (Lab::new(link)?, String::new());
         if resource == Resource::Disk {
             let (image, dir) = (lab.path("disk").display().to_string(), lab.path(LOG_DIR));
             fs::create_dir_all(&dir)?;
@@ -96,7 +99,9 @@ impl Squeeze {
             );
         }
         let (pay, etl) = (Jvm::start(&lab, "pay")?, Jvm::start(&lab, "etl")?);
-        let broker = Broker::start_with(&lab, Setup::default(), &properties)?;
+        // The lab's usual collector would spend three periods' CPU every three seconds, whatever the load.
+        let setup = Setup { stock_collector: resource == Resource::Cpu, ..Setup::default() };
+        let broker = Broker::start_with(&lab, setup, &properties)?;
         let cgroup =
             Cgroup::around(if resource == Resource::Cpu { "cpu" } else { "blkio" }, broker.pid())?;
         Ok(Self { pay, etl, broker, cgroup, lab, resource, link: 0.0, cores: 0.0, rounds: 0 })
@@ -144,8 +149,9 @@ impl Squeeze {
             )?;
         }
         // A few times what it takes while nothing holds it down.
+        let target = if self.resource == Resource::Cpu { "20ms" } else { "5ms" };
         let config =
-            enforcer::config(&self.lab, &format!("{CLASSES}\nprotect: {{ latency: 5ms }}"))?;
+            enforcer::config(&self.lab, &format!("{CLASSES}\nprotect: {{ latency: {target} }}"))?;
         let enforcer = matches!(guard, Guard::Enforcer(_))
             .then(|| Enforcer::with_config(&self.lab, &config))
             .transpose()?;

@@ -12,7 +12,7 @@ use kafka_protocol::messages::*;
 use socket2::{Domain, Socket, Type};
 
 use crate::broker::PORT_V4;
-use crate::clock::{Seconds, pass};
+use crate::clock::{Seconds, pass, then_end};
 use crate::lab::{BROKER_V4, Lab};
 use crate::wire::{self, RawClient, text};
 
@@ -81,12 +81,11 @@ impl Storm {
         std::thread::scope(|scope| {
             let start = |_| scope.spawn(move || lab.clients.enter(|| self.client(source, count)));
             let threads: Vec<_> = (0..clients).map(start).collect();
-            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(count)));
-            count.is_over.store(true, Relaxed);
+            let outcome = then_end(&count.is_over, || work(count));
             let ended = threads
                 .into_iter()
                 .try_for_each(|thread| thread.join().ok().context("a client panicked")?);
-            ended.and(outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            ended.and(outcome)
         })
     }
 

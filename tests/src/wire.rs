@@ -85,6 +85,13 @@ fn batch(value: &[u8]) -> Bytes {
     bytes.freeze()
 }
 
+/// The frame of a Produce request with so many bytes in place of records.
+pub fn sized_produce(topic: &str, bytes: usize) -> Result<Vec<u8>> {
+    let mut produce = produce(&[(topic, &[])]);
+    produce.topic_data[0].partition_data[0].records = Some(vec![7; bytes].into());
+    request(12, 1, "producer-1", &produce)
+}
+
 /// One record for the first partition of each topic.
 pub fn produce(topics: &[(&str, &[u8])]) -> ProduceRequest {
     let topic = |(name, value): &(&str, &[u8])| {

@@ -3,13 +3,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use crate::shell::{Run, command, once, target_dir};
 use crate::toolchain::cache;
 
 const POM: &str = "tests/clients/java/pom.xml";
-pub const JAVA: &str = "tests/clients/java/src";
+pub const JAVA: &str = "tests/clients/java/lab";
 pub const GO: &str = "tests/clients/go";
 pub const PYTHON: &str = "tests/clients/python";
 pub const NODE: &str = "tests/clients/node";
@@ -43,7 +43,7 @@ pub fn java(kafka: &Path) -> Result<PathBuf> {
             "javac",
             [
                 "--release",
-                "17",
+                "25",
                 "-proc:none",
                 "-Xlint:all,-path,-classfile,-options",
                 "-Werror",
@@ -63,12 +63,6 @@ pub fn java(kafka: &Path) -> Result<PathBuf> {
 pub fn go() -> Result<PathBuf> {
     let dir = target_dir()?.join("clients/go");
     once(&dir, &sources(GO)?.1, "compiling the Go client", || {
-        // From 1.21 on, Go knows this setting, and fetches the release that go.mod asks for.
-        let toolchain = command("go", ["env", "GOTOOLCHAIN"]).output()?.stdout;
-        ensure!(
-            !toolchain.trim_ascii().is_empty(),
-            "this Go is too old: put 1.21 or later on PATH"
-        );
         command("go", ["build", "-buildvcs=false", "-o"])
             .arg(dir.join("client"))
             .current_dir(GO)

@@ -1,6 +1,7 @@
 //! Builds as the user, and runs the namespace lab as root.
 //!
 //! There is nothing to clean up: the lab's namespaces, files and processes end with its process.
+//! Only an interrupted `slow-cpu` or `slow-disk` leaves something: an empty cgroup.
 
 use std::os::unix::process::CommandExt;
 use std::path::Path;

@@ -9,9 +9,17 @@ use crate::{agent, clients, setup, toolchain};
 pub fn all() -> Result<()> {
     const DENY_WARNINGS: [&str; 2] = ["--", "-Dwarnings"];
     cargo(["fmt", "--all", "--check"]).run()?;
-    cargo(["clippy", "--locked", "--workspace", "--all-targets", "--features=enforcer-lab/fuzz"])
-        .args(DENY_WARNINGS)
-        .run()?;
+    // With the tests' profile, macros and build scripts are compiled once for both.
+    cargo([
+        "clippy",
+        "--release",
+        "--locked",
+        "--workspace",
+        "--all-targets",
+        "--features=enforcer-lab/fuzz",
+    ])
+    .args(DENY_WARNINGS)
+    .run()?;
     toolchain::cargo_for_bpf("clippy")?.args(DENY_WARNINGS).run()?;
 
     setup::system_packages(Needs::AllClients)?;

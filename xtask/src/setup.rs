@@ -88,9 +88,9 @@ const TOOLS: &[(&str, Needs, [&str; 2])] = &[
     ("ip -V", Needs::Java, ["iproute2", "iproute"]),
     ("tc -V", Needs::Java, ["iproute2", "iproute-tc"]),
     (
-        "javac --release 17 -version",
+        "javac --release 25 -version",
         Needs::Jdk,
-        ["default-jdk-headless (>= 2:1.17) | openjdk-17-jdk-headless", "java-latest-openjdk-devel"],
+        ["openjdk-25-jdk-headless", "java-25-openjdk-devel"],
     ),
     ("mvn -version", Needs::Jdk, ["maven", "maven"]),
     ("nft --version", Needs::AllClients, ["nftables", "nftables"]),
@@ -159,8 +159,7 @@ fn install_packages(missing: &[[&str; 2]]) -> Result<()> {
     let packages = |column: usize| missing.iter().map(move |packages| packages[column]);
     if is_installed("apt-get") {
         as_root(&["apt-get", "update"]).run()?;
-        // Unlike `install`, this takes alternatives, since releases differ in their JDKs.
-        as_root(&["apt-get", "satisfy", "-y", "--no-install-recommends"]).args(packages(0)).run()
+        as_root(&["apt-get", "install", "-y", "--no-install-recommends"]).args(packages(0)).run()
     } else if is_installed("dnf") {
         as_root(&["dnf", "install", "-y"]).args(packages(1)).run()
     } else {

@@ -195,7 +195,7 @@ impl Compiler {
         self.emit(Read::Name, Act::Name, Role::ClientId as u8);
     }
 
-    /// Byte by byte, so that the password after a name is never copied.
+    /// Byte by byte, so that the password after a name is never taken.
     const fn tokens(&mut self) {
         // authzid NUL user NUL password
         assert!(self.len == PLAIN_TOKEN);

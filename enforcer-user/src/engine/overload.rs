@@ -82,9 +82,10 @@ impl Overload {
         if excess > 1.0 && was_slow {
             let taken = match self.plateau {
                 Some((at, _)) => (now - at >= MEMORY).then_some(used),
-                // What makes an idle broker slow must not leave the next burst no room.
-                None => Some(used.max(borrowed)).filter(|rate| *rate > least),
+                None => Some(used.max(borrowed)),
             };
+            // What makes an idle broker slow must not leave the next burst no room.
+            let taken = taken.filter(|rate| *rate > least);
             self.plateau = taken.map(|rate| (now, rate.times(PLATEAU).max(least))).or(self.plateau);
         }
         let allowance = |(at, plateau): (Instant, Rate)| {

@@ -42,7 +42,7 @@ pub fn encode(bulletin: &Bulletin) -> Vec<u8> {
         configuration: bulletin.configuration.to_be_bytes(),
         demands: bulletin.demands.iter().map(demand).collect(),
     };
-    postcard::to_allocvec(&stored).expect("a vector has room")
+    postcard::to_vec(&stored).expect("a vector has room")
 }
 
 /// What it takes in the topic.

@@ -14,7 +14,8 @@ use indexmap::IndexMap;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use super::maps::{Maps, Raw, endpoints, entries};
+use super::encoding::endpoints;
+use super::maps::{Maps, Raw, entries};
 use super::programs::Programs;
 use crate::model::*;
 
@@ -195,14 +196,14 @@ impl Decoder {
             self.kept_users.clear();
         }
         if self.kept_users.insert(hash) {
-            let _ = self.users.insert(hash, Raw(layout::Name::new(name.raw().as_bytes())), 0);
+            let _ = self.users.insert(&hash, &Raw(layout::Name::new(name.raw().as_bytes())), 0);
         }
         Some(name)
     }
 
     /// Likewise. Ids are never reused, so a full map starts again from those still in use.
     fn keep_topic(&mut self, id: TopicId, name: &Name) {
-        if self.topics.insert(id.0, Raw(layout::Name::new(name.raw().as_bytes())), 0).is_err() {
+        if self.topics.insert(&id.0, &Raw(layout::Name::new(name.raw().as_bytes())), 0).is_err() {
             let all: Vec<_> = self.topics.keys().flatten().collect();
             all.iter().for_each(|id| _ = self.topics.remove(id));
         }

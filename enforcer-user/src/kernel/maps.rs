@@ -2,8 +2,7 @@
 
 use std::collections::{self, BTreeMap};
 use std::hash::Hash;
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use aya::maps::lpm_trie::{Key, LpmTrie};
@@ -11,15 +10,14 @@ use aya::maps::{Array, HashMap, IterableMap, MapData, MapError, PerCpuArray};
 use bytemuck::pod_read_unaligned;
 use enforcer_ebpf::flow::Flow;
 use enforcer_ebpf::maps::{self, ClassIndex, FlowId, FlowKey, Port, Settings, Trouble};
-use enforcer_ebpf::meter::{Contract, Meter, Nanos, Pace, SECOND, Slot};
+use enforcer_ebpf::meter::{Contract, Meter, Nanos, SECOND};
 use enforcer_ebpf::packet::Address;
-use enforcer_ebpf::strain::Strain;
 use enforcer_ebpf::window::Path;
 use enforcer_ebpf::{gate, pressure};
 use ipnet::IpNet;
-use rustix::time::{ClockId, clock_gettime};
 
-use super::htb::{self, Minor, Part};
+use super::encoding::{self, address, contract, now, pace, port, prefix, slot};
+use super::htb;
 use super::programs::Programs;
 use super::seats::{Seat, Seats};
 use super::sys;
@@ -27,10 +25,6 @@ use crate::model::*;
 
 /// How long pressures and tunings outlast the daemon's last reading.
 const LEASE: Nanos = SECOND;
-/// How much of a connection rate can be saved up. It covers the wait for a SYN to be repeated.
-const GATE_BURST: Duration = Duration::from_millis(1500);
-/// A client needs a few connections to start: for the bootstrap, its coordinator and its leader.
-const LEAST_GATE_BURST: Bytes = Bytes(3 * gate::CONNECTION as u64);
 /// Times the target. One request that hangs, or that Kafka's own quota holds, is no sign of load.
 const LONGEST_WAIT: u32 = 4;
 
@@ -141,7 +135,7 @@ impl Maps {
     /// Clears away what the seat's last class left.
     fn furnish(&mut self, id: ClassId, key: ClassKey) -> Result<()> {
         for direction in Direction::BOTH {
-            self.meters.set(slot(&self.seats, id, direction), Raw(Meter::default()), 0)?;
+            self.meters.set(slot(&self.seats, id, direction), &Raw(Meter::default()), 0)?;
             self.press(id, direction, Pressure::default())?;
         }
         self.rename(id, key)
@@ -149,12 +143,12 @@ impl Maps {
 
     pub(super) fn rename(&mut self, id: ClassId, key: ClassKey) -> Result<()> {
         self.seats.rename(id, key);
-        Ok(self.keys.set(self.seats.of(id).0, Raw(key), 0)?)
+        Ok(self.keys.set(self.seats.of(id).0, &Raw(key), 0)?)
     }
 
     /// Frees the seats that have been left, unless they are `in_use`.
     pub(super) fn release(&mut self, in_use: impl Fn(Seat) -> bool) -> Result<()> {
-        let free = |seat: Seat| Ok(self.keys.set(seat.0, Raw(ClassKey::default()), 0)?);
+        let free = |seat: Seat| Ok(self.keys.set(seat.0, &Raw(ClassKey::default()), 0)?);
         self.seats.release(in_use).into_iter().try_for_each(free)
     }
 
@@ -179,10 +173,10 @@ impl Maps {
         };
         self.save_settings()?;
         for listener in &policy.listeners {
-            self.ports.set(listener.port.into(), Raw(port(listener)), 0)?;
+            self.ports.set(listener.port.into(), &Raw(port(listener)), 0)?;
         }
         for &gone in self.listening.iter().filter(|&&port| policy.listener(port).is_none()) {
-            self.ports.set(gone.into(), Raw(Port::OTHER), 0)?;
+            self.ports.set(gone.into(), &Raw(Port::OTHER), 0)?;
         }
         self.listening = policy.listeners.iter().map(|listener| listener.port).collect();
         Ok(())
@@ -191,7 +185,7 @@ impl Maps {
     pub(super) fn set_contracts(&mut self, plan: &Plan, id: ClassId) -> Result<()> {
         Direction::BOTH.into_iter().try_for_each(|direction| {
             let contract = contract(&plan.shapes[direction], &self.seats, id, direction);
-            Ok(self.contracts.set(slot(&self.seats, id, direction), Raw(contract), 0)?)
+            Ok(self.contracts.set(slot(&self.seats, id, direction), &Raw(contract), 0)?)
         })
     }
 
@@ -205,26 +199,10 @@ impl Maps {
 
     fn set_gates(&mut self, plan: &Plan) -> Result<()> {
         let entry = |entrance: &Entrance| {
-            let mut gates = gate::Gates {
-                slot: slot(&self.seats, entrance.leaf, Direction::Produce),
-                ..Default::default()
-            };
-            for (raw, one) in gates.all.iter_mut().zip(&entrance.gates) {
-                let rate = Rate((f64::from(one.rate) * f64::from(gate::CONNECTION)).round() as u64);
-                let pace =
-                    pace(Allowance { rate, burst: rate.during(GATE_BURST).max(LEAST_GATE_BURST) });
-                *raw = gate::Gate {
-                    pace,
-                    // What was owed at another rate is forgiven.
-                    id: one.id.0 ^ rate.0,
-                    by_peer: one.by_source.into(),
-                    by_port: one.by_listener.into(),
-                };
-            }
             let (bits, peer) = prefix(entrance.source);
             (
                 (u64::BITS + bits, Raw(gate::Entrance { port: entrance.port.into(), peer })),
-                Raw(gates),
+                Raw(encoding::gates(entrance, &self.seats)),
             )
         };
         fill(&mut self.gates, plan.entrances.iter().map(entry))
@@ -276,38 +254,22 @@ impl Maps {
     }
 
     fn save_settings(&mut self) -> Result<()> {
-        Ok(self.settings.set(0, Raw(self.current), 0)?)
+        Ok(self.settings.set(0, &Raw(self.current), 0)?)
     }
 
     pub fn press(&mut self, id: ClassId, direction: Direction, pressure: Pressure) -> Result<()> {
-        let nanos = |time: Option<Duration>| time.unwrap_or_default().as_nanos() as Nanos;
-        let Pressure { credit, throttle, .. } = pressure;
-        let raw = pressure::Pressure {
-            connection_rate: pressure.window.unwrap_or_default().rate.0,
-            connection_queue: pressure.window.unwrap_or_default().burst.0,
-            queue_wait: nanos(pressure.queue_wait),
-            throttle: nanos(throttle.and_then(|throttle| throttle.wait)),
-            debt: nanos(throttle.and_then(|throttle| throttle.debt)),
-            limit: throttle.map(|throttle| Pace::new(throttle.limit.0, 0)).unwrap_or_default(),
-            desk: slot(&self.seats, credit.map_or(id, |credit| credit.desk), direction),
-            bars: pressure.bars,
-            mutations_from: pressure
-                .mutations_from
-                .map_or(0, |at| now() + nanos(Some(at - Instant::now()))),
-            oversize: credit.map_or(0, |credit| credit.oversize.map_or(u32::MAX, narrow)),
-            fetch_bytes: pressure.fetch_bytes.map_or(0, narrow),
-        };
-        Ok(self.pressures.set(slot(&self.seats, id, direction), Raw(raw), 0)?)
+        let raw = encoding::pressure(pressure, &self.seats, id, direction);
+        Ok(self.pressures.set(slot(&self.seats, id, direction), &Raw(raw), 0)?)
     }
 
     pub(super) fn set_path(&mut self, connection: ConnectionId, path: Path) -> Result<()> {
-        Ok(self.paths.insert(connection.0, Raw(path), 0)?)
+        Ok(self.paths.insert(&connection.0, &Raw(path), 0)?)
     }
 
     pub(super) fn assign(&mut self, connection: ConnectionId, class: ClassId) -> Result<()> {
         let seat = self.seats.of(class);
         if self.seated.get(&connection) != Some(&seat) {
-            self.assigned.insert(connection.0, seat.0, 0).context("cannot class a connection")?;
+            self.assigned.insert(&connection.0, &seat.0, 0).context("cannot class a connection")?;
             self.seated.insert(connection, seat);
             self.announce_classing()?;
         }
@@ -357,28 +319,14 @@ impl Maps {
         let mut meters = Vec::<Meter>::with_capacity(slots);
         sys::scan_map(self.meters.map(), slots, |_, meter| meters.push(pod_read_unaligned(meter)))
             .context("cannot read the meters")?;
-        let reading = |meter: &Meter| {
-            let [green, yellow, red] =
-                [meter.green_bytes, meter.yellow_bytes, meter.red_bytes].map(|n| Bytes(n.get()));
-            let tick = self.current.tick;
-            Reading {
-                bytes: Colours { green, yellow, red },
-                headers: Bytes(meter.header_bytes.get()),
-                credit: Bytes(meter.credit_bytes.get()),
-                owed: Bytes(meter.owed_bytes.get()),
-                busiest: Bytes(meter.busiest.most(tick).unwrap_or(0).into()),
-                delay: meter.delay.least(tick).map(|micros| Duration::from_micros(micros.into())),
-                strain: (meter.strain.most(tick).unwrap_or(0) / (Strain::FULL / 100)) as u8,
-                requests: meter.requests.get(),
-                stopped: meter.stopped.get(),
-                gated: meter.gated.get(),
-                ..Reading::default()
-            }
-        };
         Ok(PerDirection::from_fn(|direction| {
             let meter =
                 |seat: Seat| &meters[maps::slot(seat.0, direction == Direction::Produce) as usize];
-            self.seats.taken().map(meter).map(reading).collect()
+            self.seats
+                .taken()
+                .map(meter)
+                .map(|meter| encoding::reading(meter, self.current.tick))
+                .collect()
         }))
     }
 
@@ -388,11 +336,6 @@ impl Maps {
         };
         Trouble::ALL.into_iter().map(count).collect()
     }
-}
-
-/// The bits that count, and the address.
-fn prefix(network: IpNet) -> (u32, Address) {
-    ((128 - network.max_prefix_len() + network.prefix_len()).into(), address(network.addr()))
 }
 
 /// Makes `trie` hold just these.
@@ -406,23 +349,8 @@ fn fill<K: aya::Pod + Eq + Hash, V: aya::Pod>(
             trie.remove(&key)?;
         }
     }
-    let insert = |((bits, network), value)| Ok(trie.insert(&Key::new(bits, network), value, 0)?);
+    let insert = |((bits, network), value)| Ok(trie.insert(&Key::new(bits, network), &value, 0)?);
     wanted.into_iter().try_for_each(insert)
-}
-
-/// On the programs' clock.
-fn now() -> Nanos {
-    let time = clock_gettime(ClockId::Monotonic);
-    time.tv_sec as Nanos * SECOND + time.tv_nsec as Nanos
-}
-
-fn pace(allowance: Allowance) -> Pace {
-    Pace::new(allowance.rate.0, allowance.burst.0)
-}
-
-/// No frame is larger.
-fn narrow(bytes: Bytes) -> u32 {
-    bytes.0.min(i32::MAX as u64) as u32
 }
 
 /// What is already gone need not be removed.
@@ -435,58 +363,4 @@ fn removed(result: Result<(), MapError>) -> Result<()> {
         }
         result => Ok(result?),
     }
-}
-
-fn slot(seats: &Seats, class: ClassId, direction: Direction) -> Slot {
-    maps::slot(seats.of(class).0, direction == Direction::Produce)
-}
-
-fn port(listener: &Listener) -> Port {
-    match listener.role {
-        Role::Client if listener.tls => Port::TLS,
-        Role::Client => Port::PLAINTEXT,
-        Role::Replication => Port::REPLICATION,
-        Role::Controller => Port::CONTROLLER,
-    }
-}
-
-fn contract(shape: &Shape, seats: &Seats, id: ClassId, direction: Direction) -> Contract {
-    let class = |id: ClassId| &shape.classes[id.index()];
-    let limit_from = |start: Option<ClassId>| {
-        let limited = std::iter::successors(start, |&id| class(id).parent)
-            .find(|&id| class(id).peak.is_some());
-        limited.map_or(Contract::NO_LIMIT, |id| slot(seats, id, direction))
-    };
-    let leaf = |part| Minor::of(seats.of(id), part).handle().into();
-    Contract {
-        committed: pace(class(id).committed),
-        peak: class(id).peak.map(pace).unwrap_or_default(),
-        lane: pace(class(id).green),
-        green_leaf: leaf(Part::Green),
-        borrowing_leaf: leaf(Part::Borrowing),
-        standby_leaf: leaf(Part::Standby),
-        is_unbounded: (limit_from(Some(id)) == Contract::NO_LIMIT
-            && class(id).queue.is_some_and(|queue| queue.tuning.ceiling.is_none()))
-        .into(),
-        first_limit: limit_from(Some(id)),
-        next_limit: limit_from(class(id).parent),
-        owner: slot(seats, class(id).parent.filter(|_| class(id).is_copy).unwrap_or(id), direction),
-        fastest: class(id).fastest.0,
-        fetch_bytes: class(id).fetch_bytes.map_or(u32::MAX, narrow),
-    }
-}
-
-fn address(ip: IpAddr) -> Address {
-    let mapped = match ip {
-        IpAddr::V4(address) => address.to_ipv6_mapped(),
-        IpAddr::V6(address) => address,
-    };
-    bytemuck::cast(mapped.octets())
-}
-
-pub(super) fn endpoints(key: &FlowKey) -> Endpoints {
-    let socket = |address: Address, port| {
-        SocketAddr::new(Ipv6Addr::from(bytemuck::cast::<_, [u8; 16]>(address)).to_canonical(), port)
-    };
-    Endpoints { peer: socket(key.peer, key.peer_port), local: socket(key.local, key.local_port) }
 }

@@ -2,6 +2,7 @@
 
 mod clsact;
 mod datapath;
+mod encoding;
 mod events;
 mod hooks;
 mod htb;

@@ -17,7 +17,7 @@ use super::{Events, Maps};
 
 pub static OBJECT: &[u8] = aya::include_bytes_aligned!(env!("TC_OBJECT"));
 
-/// All maps that hold anything from one packet to the next, but the log's.
+/// All maps that hold anything from one packet to the next, but the log's and a cache.
 const PINNED: [&str; 22] = [
     "SEATS",
     "USERS",
@@ -67,7 +67,7 @@ impl Programs {
                 loader.map_pin_path(name, path);
             }
         }
-        let mut ebpf = loader.btf(None).load(OBJECT).context("cannot create the BPF maps")?;
+        let mut ebpf = loader.load(OBJECT).context("cannot create the BPF maps")?;
         let logger = EbpfLogger::init(&mut ebpf)?;
         // SAFETY: the logger owns its descriptor, and never swaps it.
         let logger = unsafe { AsyncFd::register_with_interest(logger, Interest::READABLE) };

@@ -12,7 +12,8 @@ use enforcer_ebpf::flow::Flow;
 use enforcer_ebpf::maps::{FlowEvent, FlowKey};
 use enforcer_ebpf::stored::FlowRecord;
 
-use super::maps::{Maps, Raw, endpoints};
+use super::encoding::endpoints;
+use super::maps::{Maps, Raw};
 use super::netlink::{IfIndex, Netlink};
 use super::{sockets, sys};
 use crate::model::{Policy, Role};
@@ -51,7 +52,7 @@ pub fn take_over(
             flow.is_replication = (listener.role == Role::Replication).into();
             flow.path = sockets::path(diag, interface, &endpoints(&key)).unwrap_or_default();
             // One that finds no room passes, as any other does.
-            let _ = maps.flows.insert(Raw(key), Raw(flow), 0);
+            let _ = maps.flows.insert(&Raw(key), &Raw(flow), 0);
         };
         sys::scan_map(&old, usize::MAX, take)
             .context("cannot read the last release's connections")?;

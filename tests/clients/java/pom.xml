@@ -44,7 +44,7 @@
         <dependency>
           <groupId>org.apache.kafka</groupId>
           <artifactId>kafka_2.13</artifactId>
-          <version>3.9.1</version>
+          <version>3.9.2</version>
         </dependency>
         <dependency>
           <groupId>org.slf4j</groupId>
@@ -59,7 +59,7 @@
         <dependency>
           <groupId>com.puppycrawl.tools</groupId>
           <artifactId>checkstyle</artifactId>
-          <version>12.3.1</version>
+          <version>14.6.0</version>
         </dependency>
       </dependencies>
     </profile>

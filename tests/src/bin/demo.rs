@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use enforcer_lab::MB;
+use enforcer_lab::arena::{Arena, Guard, QUOTA, Timing, classes};
 use enforcer_lab::clock::{now, pass};
-use enforcer_lab::contest::{Arena, Guard, QUOTA, Timing, classes};
 use enforcer_lab::enforcer::Enforcer;
 use enforcer_lab::java::Job;
 use enforcer_lab::lab::Link;

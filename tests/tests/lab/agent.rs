@@ -145,7 +145,8 @@ fn it_passes_on_no_secret_and_stays_small() -> Result<()> {
     let listener = UnixListener::bind(lab.path(SOCKET))?;
     std::os::unix::fs::chown(lab.path(SOCKET), Some(broker::USER), None)?;
     let (mut client, jvm) = (producer(&lab)?, Jvm::start(&lab, "java")?);
-    let work = Work::new("java", "orders", 1, Kind::OneByOne(1)).secured(&lab, Security::SaslTls);
+    let work =
+        Work::new("java", "orders", 1, Kind::OneByOne(1)).secured(&lab, Security::SaslTls, "etl");
     jvm.run(&work)?.wait_until_done()?;
     let mut heard = Vec::new();
     let has = |heard: &[u8], text: &[u8]| heard.windows(text.len()).any(|part| part == text);

@@ -75,7 +75,7 @@ fn each_fault_is_found_with_its_fix() -> Result<()> {
     let enforcer = Enforcer::with_config(&lab, &good)?;
     let no_agent = (Warning, "TLS and no agent");
     check(&lab, &[], &good, &[no_agent])?;
-    let ahead = lab.broker.enter(|| drop_by_length(2, true, true, 1))?;
+    let ahead = lab.broker.enter(|| drop_by_length("eth0", true, true, 1))?;
     check(&lab, &[], &good, &[(Warning, "run before ours"), no_agent])?;
     drop(ahead);
     enforcer.end(Signal::KILL)?;

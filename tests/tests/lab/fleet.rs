@@ -1,8 +1,8 @@
 //! Three real brokers that replicate through their clients' listener, each with its daemon.
 
 use anyhow::Result;
+use enforcer_lab::arena::Guard;
 use enforcer_lab::clock::{pass, wait_for};
-use enforcer_lab::contest::Guard;
 use enforcer_lab::enforcer;
 use enforcer_lab::fleet::{Fleet, Replication, led_by};
 use enforcer_lab::java::{Jvm, Kind, Work};

@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 use enforcer_lab::MB;
+use enforcer_lab::arena::{Arena, FLOODERS, Guard, QUOTA, Timing, classes};
 use enforcer_lab::broker::PORT_V6;
 use enforcer_lab::clock::{pass, wait_for};
-use enforcer_lab::contest::{Arena, Guard, LIGHT_RATE, QUOTA, Timing, classes};
+use enforcer_lab::contest::LIGHT_RATE;
 use enforcer_lab::enforcer::{self, Enforcer};
 use enforcer_lab::lab::{BROKER_V6, Link};
 use enforcer_user::model::Direction::{self, Fetch, Produce};
@@ -29,15 +30,15 @@ fn contests_come_out_as_the_contract_says() -> Result<()> {
     arena.fill_backlogs(150.0 * MB)?;
     arena.retained_flood(Guard::Enforcer("topic"))?;
 
-    let unguarded = arena.latency(Guard::None, Fetch, 0.5)?;
-    let guarded = arena.latency(Guard::Enforcer("group"), Fetch, 0.5)?;
+    let unguarded = arena.latency(Guard::None, Fetch, FLOODERS)?.added(0.5);
+    let guarded = arena.latency(Guard::Enforcer("group"), Fetch, FLOODERS)?.added(0.5);
     assert!(
         guarded < unguarded / 3.0,
-        "median latency {guarded} s, and {unguarded} s with no guard"
+        "the flood adds {guarded} s to the median latency, and {unguarded} s with no guard"
     );
 
-    let [_, overall] = arena.reservation(Guard::Enforcer("topic"))?;
-    assert!(overall > 0.85, "pay got {overall} of its rate");
+    let lag = arena.recovery(Guard::Enforcer("topic"), Produce)?;
+    assert!(lag < 0.75, "pay fell {lag} s behind its rate");
     for (key, direction) in [("client_id", Produce), ("topic", Fetch)] {
         assert_near("the limit", arena.limit(Guard::Enforcer(key), direction)?.mean, 1.0, 0.15);
     }

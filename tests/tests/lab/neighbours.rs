@@ -77,7 +77,7 @@ fn a_firewall_and_clsact_filters_see_each_packet_once_and_drop_what_they_did() -
 #[test]
 fn a_tcx_program_that_ends_the_chain_neither_misses_packets_nor_hides_them() -> Result<()> {
     let lab = Lab::new(Link::default())?;
-    let attach = |incoming, len| lab.broker.enter(|| drop_by_length(2, incoming, true, len));
+    let attach = |incoming, len| lab.broker.enter(|| drop_by_length("eth0", incoming, true, len));
     let _links = (attach(true, 101)?, attach(false, 102)?);
     throughout(&lab, || {
         assert_eq!(survivors(&lab)?, [[100, 102, 103, 104], [100, 101, 103, 104]]);

@@ -82,14 +82,14 @@ fn the_connections_of_a_release_with_format_1_are_taken_over() -> Result<()> {
     // The id, the five names, the flag for a known start, and a parser's state that means nothing.
     let record = [77, 0, USER, 0, 0, 0, bytemuck::cast([2u32, 0]), u64::MAX, u64::MAX];
     let mut flows = HashMap::<_, [u8; 36], [u64; 9]>::create(8, 0)?;
-    flows.insert(key, record, 0)?;
+    flows.insert(&key, &record, 0)?;
     let old = lab::pin("net")?.join("build-0");
     std::fs::create_dir(&old)?;
     flows.pin(old.join("FLOWS"))?;
     let mut name = [0; 33];
     (name[0], name[32]) = (u64::from_ne_bytes(*b"pay\0\0\0\0\0"), 3);
     let users = Map::from_map_data(MapData::from_pin(lab::pin("USERS")?)?)?;
-    HashMap::<_, u64, [u64; 33]>::try_from(users)?.insert(USER, name, 0)?;
+    HashMap::<_, u64, [u64; 33]>::try_from(users)?.insert(&USER, &name, 0)?;
 
     let enforcer = Enforcer::start(&lab, classes)?;
     assert_eq!(enforcer.connections()?[0].user.as_deref(), Some("pay"));

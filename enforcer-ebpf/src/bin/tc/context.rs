@@ -1,12 +1,14 @@
 //! The packet that a program runs on, with the settings and the time.
 
 use core::mem::MaybeUninit;
+use core::ptr::NonNull;
 
 use aya_ebpf::Global;
 use aya_ebpf::bindings::{__sk_buff, bpf_xfrm_state};
 use aya_ebpf::helpers::{
     bpf_jiffies64, bpf_ktime_get_ns, bpf_skb_get_xfrm_state, bpf_skb_load_bytes,
 };
+use aya_ebpf::programs::TcContext;
 use enforcer_ebpf::maps::Settings;
 use enforcer_ebpf::meter::{Contract, Nanos, Slot};
 use enforcer_ebpf::packet::{Bytes, Segment};
@@ -55,6 +57,12 @@ impl Packet {
     pub fn context(&self) -> &__sk_buff {
         // SAFETY: `new` requires it.
         unsafe { &*self.skb }
+    }
+
+    #[inline(always)]
+    pub fn tc(&self) -> TcContext {
+        // SAFETY: `new` requires a context, and the kernel's are never null.
+        TcContext::new(unsafe { NonNull::new_unchecked(self.skb) })
     }
 
     /// None once the daemon has stopped renewing its lease.
@@ -120,7 +128,7 @@ macro_rules! stage {
     ($name:ident($($argument:ident: $kind:ty),*) = $body:expr) => {
         #[unsafe(no_mangle)]
         #[inline(never)]
-        pub extern "C" fn $name(
+        pub(crate) extern "C" fn $name(
             skb: *mut aya_ebpf::bindings::__sk_buff,
             $($argument: *mut $kind,)*
             now: enforcer_ebpf::meter::Nanos,

@@ -108,7 +108,7 @@ impl Host for Surroundings<'_> {
             return false;
         };
         let stamp = hash ^ self.packet.now >> RECENT_BITS;
-        if *recent != stamp && NAMES.get_ptr(hash).is_some() {
+        if *recent != stamp && NAMES.get_ptr(&hash).is_some() {
             *recent = stamp;
             return true;
         }
@@ -119,7 +119,7 @@ impl Host for Surroundings<'_> {
     fn learn_name(&self, hash: NameHash, name: &Name) {
         if let Some(copy) = value(NEW_NAME.get_ptr_mut(0)) {
             *copy = *name;
-            let _ = NAMES.insert(hash, &*copy, u64::from(BPF_NOEXIST));
+            let _ = NAMES.insert(&hash, copy, u64::from(BPF_NOEXIST));
         }
     }
 

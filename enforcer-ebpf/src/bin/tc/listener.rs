@@ -1,7 +1,6 @@
 //! Follows the connections of clients and replicas.
 
 use aya_ebpf::bindings::{BPF_ANY, BPF_NOEXIST};
-use aya_ebpf::programs::TcContext;
 use aya_log_ebpf::warn;
 use bytemuck::zeroed;
 use enforcer_ebpf::flow::{Flow, Handshake};
@@ -138,7 +137,7 @@ fn new_flow(packet: &Packet, segment: &Segment, key: &FlowKey, port: Port) {
     let Some(flow) = value(FLOWS.get_ptr_mut(key)) else {
         maps::count(Trouble::FlowsFull);
         if state.may_warn(packet.now) {
-            let context = TcContext::new(packet.skb);
+            let context = packet.tc();
             warn!(&context, "no room for more connections, so new ones get the default class");
         }
         return;

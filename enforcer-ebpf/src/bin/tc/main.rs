@@ -7,7 +7,6 @@
 
 #![no_std]
 #![no_main]
-#![expect(clippy::needless_borrows_for_generic_args, reason = "a copy would not fit on the stack")]
 
 mod classify;
 mod context;
@@ -19,6 +18,7 @@ mod maps;
 mod rewrite;
 mod shape;
 
+use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::{__sk_buff, BPF_F_INGRESS, TC_ACT_SHOT, TC_ACT_UNSPEC};
 use aya_ebpf::helpers::bpf_redirect;
 use aya_ebpf::macros::classifier;
@@ -39,7 +39,7 @@ const PROBE: u32 = 0x4b46;
 
 #[classifier]
 fn ke_ingress(context: TcContext) -> i32 {
-    let skb = context.skb.skb;
+    let skb = context.as_ptr().cast::<__sk_buff>();
     // SAFETY: the kernel passes a valid context, and the verifier checks each access and call.
     unsafe {
         if (*skb).tc_index == SHAPED {
@@ -55,15 +55,34 @@ fn ke_ingress(context: TcContext) -> i32 {
             return NEXT;
         };
         let leaf = classify::leaf::<true>(&packet);
-        if leaf == classify::UNTOUCHED || packet.settings.detour == 0 {
+        if leaf == classify::UNTOUCHED {
             return NEXT;
         }
-        watch_for_surge(&packet);
-        if leaf == packet.settings.unqueued {
-            deliver(skb, packet.settings)
-        } else {
-            detour(&packet, leaf)
+        match route(&packet, leaf) {
+            NEXT => deliver(skb, packet.settings),
+            verdict => verdict,
         }
+    }
+}
+
+#[inline(always)]
+fn route(packet: &Packet, leaf: u32) -> i32 {
+    let Some(state) = maps::state().filter(|_| packet.settings.detour != 0) else { return NEXT };
+    let now = packet.now;
+    if state.surge.count(&packet.settings.surge, (now, exact_time), packet.context().len) {
+        maps::send::<SurgeEvent>(&now, Urgency::News);
+    }
+    // Also on a calm link, so that the verdict is fresh when the detour is needed.
+    if state.watchdog.probe_due(now) {
+        probe(packet);
+    }
+    if leaf == packet.settings.unqueued {
+        NEXT
+    } else if state.watchdog.is_healthy(now) {
+        detour(packet, leaf)
+    } else {
+        ke_unshaped(packet.skb, now);
+        NEXT
     }
 }
 
@@ -75,53 +94,43 @@ fn deliver(skb: *mut __sk_buff, settings: &Settings) -> i32 {
     NEXT
 }
 
-#[inline(always)]
-fn watch_for_surge(packet: &Packet) {
-    let (Some(state), pace) = (maps::state(), &packet.settings.surge) else { return };
-    if state.surge.count(pace, (packet.now, exact_time), packet.context().len) {
-        let now = packet.now;
-        maps::send::<SurgeEvent>(&now, Urgency::News);
-    }
-}
-
 stage!(ke_unshaped() = unshaped);
 
 #[inline(always)]
 fn unshaped(packet: &Packet) -> u32 {
     maps::count(Trouble::Unshaped);
     if maps::state().is_some_and(|state| state.may_warn(packet.now)) {
-        let context = TcContext::new(packet.skb);
+        let context = packet.tc();
         warn!(&context, "the veth pair is not working, so incoming packets pass unshaped");
     }
     classify::UNTOUCHED
 }
 
 #[inline(always)]
-fn detour(packet: &Packet, leaf: u32) -> i32 {
-    let (skb, settings, now) = (packet.skb, packet.settings, packet.now);
-    let Some(state) = maps::state() else { return NEXT };
-    let context = TcContext::new(skb);
+fn probe(packet: &Packet) {
+    let (skb, settings) = (packet.skb, packet.settings);
     // SAFETY: a packet holds a valid context, and the verifier checks each access and call.
     unsafe {
-        if state.watchdog.probe_due(now) {
-            let (index, priority) = ((*skb).tc_index, (*skb).priority);
-            ((*skb).tc_index, (*skb).priority) = (PROBE, settings.unqueued);
-            let _ = context.clone_redirect(settings.detour, 0);
-            ((*skb).tc_index, (*skb).priority) = (index, priority);
-        }
-        if !state.watchdog.is_healthy(now) {
-            ke_unshaped(skb, now);
-            return NEXT;
-        }
-        if leaf == classify::DROPPED {
-            return TC_ACT_SHOT;
-        }
-        if packet.is_decrypted() {
-            maps::count(Trouble::Unshaped);
-            return NEXT;
-        }
-        ((*skb).tc_index, (*skb).priority) = (SHAPED, leaf);
-        bpf_redirect(settings.detour, 0) as i32
+        let (index, priority) = ((*skb).tc_index, (*skb).priority);
+        ((*skb).tc_index, (*skb).priority) = (PROBE, settings.unqueued);
+        let _ = packet.tc().clone_redirect(settings.detour, 0);
+        ((*skb).tc_index, (*skb).priority) = (index, priority);
+    }
+}
+
+#[inline(always)]
+fn detour(packet: &Packet, leaf: u32) -> i32 {
+    if leaf == classify::DROPPED {
+        return TC_ACT_SHOT;
+    }
+    if packet.is_decrypted() {
+        maps::count(Trouble::Unshaped);
+        return NEXT;
+    }
+    // SAFETY: a packet holds a valid context, and the verifier checks each access and call.
+    unsafe {
+        ((*packet.skb).tc_index, (*packet.skb).priority) = (SHAPED, leaf);
+        bpf_redirect(packet.settings.detour, 0) as i32
     }
 }
 
@@ -129,7 +138,7 @@ fn detour(packet: &Packet, leaf: u32) -> i32 {
 fn ke_return(context: TcContext) -> i32 {
     // SAFETY: the kernel passes a valid context, and the verifier checks each access and call.
     unsafe {
-        match ((*context.skb.skb).tc_index, maps::SETTINGS.get(0)) {
+        match ((*context.as_ptr().cast::<__sk_buff>()).tc_index, maps::SETTINGS.get(0)) {
             (SHAPED, Some(settings)) => {
                 return bpf_redirect(settings.interface, u64::from(BPF_F_INGRESS)) as i32;
             }
@@ -142,7 +151,7 @@ fn ke_return(context: TcContext) -> i32 {
 
 #[classifier]
 fn ke_egress(context: TcContext) -> i32 {
-    let skb = context.skb.skb;
+    let skb = context.as_ptr().cast::<__sk_buff>();
     // SAFETY: the kernel passes a valid context, and the verifier checks each access and call.
     unsafe {
         if let Some(packet) = Packet::roughly_now(skb) {

@@ -91,6 +91,8 @@ static STATE: Array<State, 1> = Array::new();
 pub struct State {
     pub clock: RoughClock,
     pub watchdog: Watchdog,
+    /// Keeps what every packet reads off the cache line that every core writes.
+    padding: [u64; 8],
     pub surge: Surge,
     pub flows_seen: Shared,
     pub search_budget: Bucket,

@@ -1,6 +1,5 @@
 //! Every write to a packet. Each keeps its checksums as right or as wrong as they were.
 
-use aya_ebpf::programs::TcContext;
 use enforcer_ebpf::edit::Edits;
 use enforcer_ebpf::meter::Colour;
 use enforcer_ebpf::packet::{ETHERNET_HEADER, ETHERTYPE_IPV4, ETHERTYPE_IPV6, Headers, Segment};
@@ -22,7 +21,7 @@ impl Packet {
     /// The helper leaves alone a checksum that the device has yet to work out.
     #[inline(always)]
     fn replace_in_tcp<T>(&self, segment: &Segment, at: u32, new: &T, words: [[u8; 2]; 2]) {
-        let context = TcContext::new(self.skb);
+        let context = self.tc();
         // The store makes all before it writable, so the checksum's update cannot fail after it.
         if context.store(at as usize, new, 0).is_ok() {
             let checksum = (segment.header + TCP_CHECKSUM) as usize;
@@ -33,7 +32,7 @@ impl Packet {
     #[inline(always)]
     pub fn set_window(&self, segment: &Segment, window: u16) {
         let (old, new) = (segment.window.to_be_bytes(), window.to_be_bytes());
-        if old != new && TcContext::new(self.skb).pull_data(segment.offset).is_ok() {
+        if old != new && self.tc().pull_data(segment.offset).is_ok() {
             self.replace_in_tcp(segment, segment.header + TCP_WINDOW, &new, [old, new]);
         }
     }
@@ -60,7 +59,7 @@ impl Packet {
     /// Keeps the bits of ECN, and IPv6's flow label.
     #[inline(always)]
     pub fn set_dscp(&self, colour: Colour) {
-        let (context, mut old) = (TcContext::new(self.skb), [0u8; 2]);
+        let (context, mut old) = (self.tc(), [0u8; 2]);
         let ethertype = u16::from_be(self.context().protocol as u16);
         let is_v4 = ethertype == ETHERTYPE_IPV4;
         if !(is_v4 || ethertype == ETHERTYPE_IPV6)

@@ -25,7 +25,7 @@ const STANDBY_QUEUE: Nanos = 8 * MILLISECOND;
 pub fn shape<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut Flow) -> u32 {
     let classing = packet.settings.classing;
     if segment.len != 0 && flow.classing != classing {
-        let assigned = value(ASSIGNED.get_ptr_mut(flow.conversation.flow));
+        let assigned = value(ASSIGNED.get_ptr_mut(&flow.conversation.flow));
         let default = if flow.is_replication != 0 {
             REPLICATION_CLASS
         } else {
@@ -72,9 +72,6 @@ fn observe<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut 
     if INCOMING {
         let requests = flow.conversation.asked.take_count();
         maps::meter(slot(flow.class, true)).map(|meter| meter.requests.add(requests.into()));
-        if packet.settings.longest_wait != 0 {
-            flow.served_from = exact_time();
-        }
     } else {
         time_answer(packet, segment, flow);
     }
@@ -135,7 +132,7 @@ fn acknowledge<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &
 
     let scale = if INCOMING { flow.path.client_scale } else { flow.path.broker_scale };
     let Some(shift) = scale.shift() else {
-        if let Some(path) = value(PATHS.get_ptr_mut(flow.conversation.flow)) {
+        if let Some(path) = value(PATHS.get_ptr_mut(&flow.conversation.flow)) {
             flow.path = *path;
         }
         return;

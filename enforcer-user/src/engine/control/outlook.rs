@@ -27,6 +27,9 @@ const HIDDEN_DEMAND: f64 = 2.0;
 const LINGER: Duration = Duration::from_secs(1);
 /// A surge counts as a full link until the kernel could have told of the next.
 const SURGE: Duration = Duration::from_nanos(2 * Surge::ALARM_INTERVAL);
+/// Senders that start together queue in the switch, where reserved traffic waits too, and the headroom
+/// drains that slowly. So when a calm link fills, windows start short and grow for this long.
+const ONSET: Duration = Duration::from_millis(150);
 /// A link that carries this much is full, though the queue may still be in the switch.
 const FULL: f64 = 0.95;
 /// However low their priority, the classes that are left nothing share this part of the link, so
@@ -69,6 +72,7 @@ pub struct Outlook {
     last_hungry: Vec<Option<Instant>>,
     last_queued: Vec<Option<Instant>>,
     full_until: Option<Instant>,
+    filled_at: Option<Instant>,
     flooded_until: Option<Instant>,
     lowest: Rate,
     now: Option<Instant>,
@@ -89,6 +93,7 @@ impl Outlook {
             restraints: Restraints::default(),
             is_giving_way: false,
             full_until: None,
+            filled_at: None,
             flooded_until: None,
             lowest: Rate::ZERO,
             now: None,
@@ -119,8 +124,8 @@ impl Outlook {
         self.last_hungry.resize(tree.size(), None);
         self.last_queued.resize(tree.size(), None);
 
-        let is_flooded = self.is_flooded();
-        self.upstream.update(tree, self.direction, usage, is_flooded);
+        let (is_flooded, is_onset) = (self.is_flooded(), self.onset().is_some());
+        self.upstream.update(tree, self.direction, usage, is_flooded, is_onset);
         let demands = self.judge_demands(now, tree, usage, census);
         let link = tree.capacity[self.direction].shaped();
         let was_hungry = |id: ClassId| lingers(self.now, self.last_hungry[id.index()]);
@@ -296,7 +301,15 @@ impl Outlook {
     }
 
     pub fn note_surge(&mut self, now: Instant) {
+        if self.now.is_some() && Some(now) >= self.full_until {
+            self.filled_at = Some(now);
+        }
         self.full_until = self.full_until.max(Some(now + SURGE));
+    }
+
+    /// The part of the [`ONSET`] that has passed, if this is one.
+    pub fn onset(&self) -> Option<f64> {
+        Some((self.now? - self.filled_at?).div_duration_f64(ONSET)).filter(|part| *part < 1.0)
     }
 
     pub fn is_link_full(&self) -> bool {

@@ -13,6 +13,10 @@ use crate::model::*;
 
 /// How much of its rate a connection may have waiting. It must last from one turn to the next.
 const QUEUE_TIME: Duration = Duration::from_millis(8);
+/// Each window costs both ends a wake-up, so a small one grows to this if it then waits no longer than that.
+const THRIFTY: (Bytes, Duration) = (Bytes(4 * SEGMENT_PAYLOAD), Duration::from_millis(25));
+/// Borrowers start with this part of their queue, when a calm link fills.
+const FIRST_PART: f64 = 0.125;
 /// How long one response should take. A shorter one wastes more on the part of a batch that ends it.
 const FETCH_TIME: Duration = Duration::from_millis(1500);
 /// How long it may take where many readers share a class. Below the patience, so it needs no credit.
@@ -28,6 +32,28 @@ const IDLE_TOLERANCE: f64 = 1.5;
 /// What a Fetch may ask for, where so many `readers` share `rate`.
 pub fn fetch_bytes(rate: Rate, readers: f64) -> Bytes {
     rate.during(FETCH_TIME.min(CROWDED_FETCH_TIME.div_f64(readers))).max(Bytes(1))
+}
+
+/// For each of a `crowd` of senders, where the class has so many `connections`.
+fn window(
+    (rate, reserved): (Rate, Rate),
+    queue: Bytes,
+    (crowd, connections): (f64, u32),
+    onset: Option<f64>,
+) -> Allowance {
+    let grown = onset.map_or(1.0, |part| {
+        // The first readings have not met all senders yet.
+        let unmet = (f64::from(connections) / crowd - 1.0).max(0.0);
+        part.max(FIRST_PART) / (1.0 + unmet * (1.0 - part))
+    });
+    let queued = |time| {
+        let all = (reserved + (rate - reserved).times(grown)).during(time).min(Bytes(queue.0 / 2));
+        Bytes((all.0 as f64 / crowd) as u64)
+    };
+    Allowance {
+        rate: rate.times(1.0 / crowd).max(Rate(1)),
+        burst: queued(QUEUE_TIME).max(queued(THRIFTY.1).min(THRIFTY.0)),
+    }
 }
 
 fn pressure(
@@ -53,12 +79,8 @@ fn pressure(
     }
     let (offer, backlog) = (outlook.offer(id), usage.latest(id).backlog);
     let rate = debts().map(|debt| debt.allowed).fold(offer, Rate::min);
-    let each = 1.0 / usage.crowd(id);
-    let queued = rate.during(QUEUE_TIME).min(Bytes(queue.0 / 2));
-    let window = Allowance {
-        rate: rate.times(each).max(Rate(1)),
-        burst: Bytes((queued.0 as f64 * each) as u64),
-    };
+    let reserved = rate.min(tree[id].terms.reservation[outlook.direction]);
+    let window = window((rate, reserved), queue, (usage.crowd(id), connections), outlook.onset());
     let is_pressed =
         outlook.is_link_full() || outlook.was_hungry(id) || is_in_debt || capped.is_some();
 
@@ -181,5 +203,24 @@ impl Pressures {
             })
         };
         tree.leaves().filter_map(change).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn windows_start_short_and_are_not_tiny_in_a_crowd() {
+        let queued = |reserved, crowd, onset| {
+            window((Rate(40_000_000), Rate(reserved)), Bytes(10_000_000), crowd, onset).burst.0
+        };
+        assert_eq!(
+            [8.0, 100.0, 1000.0].map(|crowd| queued(0, (crowd, 1000), None)),
+            [40_000, 5792, 1000]
+        );
+        let eight_with_one_met = [Some(0.0), Some(1.0)].map(|onset| queued(0, (1.0, 8), onset));
+        assert_eq!(eight_with_one_met, [5792, 320_000]);
+        assert_eq!(queued(40_000_000, (1.0, 8), Some(0.0)), 320_000, "a reservation does not wait");
     }
 }

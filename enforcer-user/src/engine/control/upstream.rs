@@ -14,6 +14,8 @@ use crate::model::{Direction, Rate};
 const LEAST: Duration = Duration::from_millis(8);
 /// The link slows by as much as drains the queue in this time, and at most by this part.
 const DRAIN: (Duration, f64) = (Duration::from_millis(100), 0.3);
+/// Makes room in the tree for the windows that grow then.
+const AT_ONSET: f64 = 0.1;
 /// A switch with a queue delivers at its full speed.
 const SATURATED: f64 = 0.98;
 /// A delay that does not yield has another cause. So only this much link time is given up at once,
@@ -45,7 +47,14 @@ impl Upstream {
         self.is_saturated
     }
 
-    pub fn update(&mut self, tree: &Tree, direction: Direction, usage: &Usage, is_flooded: bool) {
+    pub fn update(
+        &mut self,
+        tree: &Tree,
+        direction: Direction,
+        usage: &Usage,
+        is_flooded: bool,
+        is_onset: bool,
+    ) {
         let (link, interval) = (tree.capacity[direction].shaped(), usage.interval());
         self.was_cutting = self.cut > 0.0;
         self.spent =
@@ -55,8 +64,10 @@ impl Upstream {
         let may_help = self.is_saturated && !is_flooded && self.spent < BUDGET.0;
         // What delays even the luckiest connection lies on the way that all of them share.
         let delay = tree.leaves().filter_map(|id| usage.latest(id).delay).min();
-        self.cut = delay
-            .filter(|delay| may_help && *delay >= LEAST)
+        let by_delay = delay
+            .filter(|delay| *delay >= LEAST)
             .map_or(0.0, |delay| delay.div_duration_f64(DRAIN.0).min(DRAIN.1));
+        let least = if is_onset { AT_ONSET } else { 0.0 };
+        self.cut = if may_help { by_delay.max(least) } else { 0.0 };
     }
 }

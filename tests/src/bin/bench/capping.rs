@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use enforcer_lab::MB;
+use enforcer_lab::arena::{Arena, Guard, QUOTA, Timing};
 use enforcer_lab::capping::{Capped, name_and_cap};
 use enforcer_lab::clock::pass;
-use enforcer_lab::contest::{Arena, Guard, QUOTA, Timing};
 use enforcer_lab::enforcer::Enforcer;
 use enforcer_lab::lab::Link;
 use enforcer_user::model::Direction;

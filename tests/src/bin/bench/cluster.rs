@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use enforcer_lab::MB;
+use enforcer_lab::arena::Guard;
 use enforcer_lab::clock::{now, pass, wait_for};
-use enforcer_lab::contest::Guard;
 use enforcer_lab::fleet::{Fleet, Replication};
 use enforcer_lab::replication::{Event, Outcome, Replicas};
 use enforcer_lab::simulation::Simulation;

@@ -5,12 +5,16 @@ mod capping;
 mod cluster;
 mod contests;
 mod cost;
+mod line_rate;
+mod overhead;
 mod protection;
+mod rivals;
 mod scale;
 mod sharing;
 mod slow;
 mod upheaval;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -32,7 +36,7 @@ const KAFKAS: [&str; 2] = ["4.4", "3.9"];
 struct Options {
     /// The parts to run. All, if none is given.
     parts: Vec<Part>,
-    /// Run the contests with BBR in place of CUBIC.
+    /// Run `weight`, `applications`, `isolation` and `upheaval` with BBR in place of CUBIC.
     #[arg(long)]
     bbr: bool,
     /// Run only this one of the random trees. It may be given several times.
@@ -44,17 +48,31 @@ struct Options {
     /// Run the parts with the agent on only this Kafka.
     #[arg(long, value_parser = KAFKAS)]
     kafka: Option<String>,
+    /// Run the first five parts on only this.
+    #[arg(long, value_parser = ["plaintext", "tls"])]
+    wire: Option<String>,
+    /// Draw the plots in this folder.
+    #[arg(long)]
+    pictures: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, PartialEq, PartialOrd, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
+    /// A reserved tenant's latency in a flood, under each guard.
     Latency,
+    /// The same with a shallow queue, with BBR and with 200 clients.
+    HarderFloods,
+    /// How soon it gets its rate in a running flood.
     Reservation,
+    /// A tenant that is alone.
     Borrowing,
+    /// A limit's worst second.
     Limit,
+    /// Two floods, weighted 1:3.
     Weight,
     /// Two applications with no classes: one connection against 32.
     Applications,
+    /// A flood whose records are all read back.
     Integrity,
     /// Five client libraries, against Kafka 4.4.
     Libraries,
@@ -74,8 +92,6 @@ enum Part {
     Rotation,
     /// Five client libraries on TLS, with the agent.
     TlsLibraries,
-    /// The latency, reservation and limit contests there.
-    TlsContests,
     /// The slow clients there.
     TlsSlowClients,
     /// What the agent costs its broker.
@@ -102,8 +118,12 @@ enum Part {
     Storms,
     /// Two commands against a flood.
     Capping,
+    /// What Kafka loses when nothing is held back.
+    Overhead,
     /// Time for a packet.
     Cost,
+    /// Bulk and small packets on an open veth pair.
+    LineRate,
     /// The daemon and its commands with 50,000 connections.
     Scale,
     /// Its memory through 30 minutes of churn.
@@ -148,8 +168,12 @@ fn main() -> Result<ExitCode> {
     let options = Options::parse();
     let link = Link { congestion: if options.bbr { "bbr" } else { "cubic" }, ..Link::default() };
     let parts = if options.parts.is_empty() { Part::value_variants() } else { &options.parts };
-    let contests: Vec<_> = parts.iter().copied().filter(|part| *part <= Part::Integrity).collect();
-    let mut misses = if contests.is_empty() { 0 } else { contests::run(link, &contests)? };
+    let securities = match options.wire.as_deref() {
+        None => &[Security::Sasl, Security::SaslTls][..],
+        Some("tls") => &[Security::SaslTls],
+        Some(_) => &[Security::Sasl],
+    };
+    let mut misses = rivals::run(parts, securities, options.pictures.as_deref())?;
     let on_each = |run: &dyn Fn(&'static str) -> Result<u32>| {
         let is_wanted = |one: &&str| options.kafka.as_ref().is_none_or(|only| only == one);
         KAFKAS.into_iter().filter(is_wanted).map(run).sum::<Result<u32>>()
@@ -160,7 +184,6 @@ fn main() -> Result<ExitCode> {
             Part::Libraries => libraries("4.4", &[Security::Sasl])?,
             Part::OlderKafka => libraries("3.9", &[Security::Sasl])?,
             Part::TlsLibraries => on_each(&|version| libraries(version, &Security::TLS))?,
-            Part::TlsContests => on_each(&|version| contests::with_agent(version, link))?,
             Part::TlsSlowClients => on_each(&slow::with_agent)?,
             Part::AgentCost => on_each(&agent::cost)?,
             Part::Replication => cluster::replication(listener, [Event::Flood, Event::OneLeader])?,
@@ -168,7 +191,8 @@ fn main() -> Result<ExitCode> {
             Part::ClusterRates => cluster::rates()?,
             Part::ClusterFaults => cluster::faults()?,
             Part::Simulation => cluster::simulation(),
-            Part::Cost => cost::run().map(|()| 0)?,
+            Part::Cost => cost::run()?,
+            Part::LineRate => line_rate::run()?,
             Part::Upheaval => upheaval::run(link)?,
             Part::SlowCpu => protection::squeeze(Resource::Cpu)?,
             Part::SlowDisk => protection::squeeze(Resource::Disk)?,
@@ -183,7 +207,16 @@ fn main() -> Result<ExitCode> {
             Part::SlowClients => slow::clients()?,
             Part::Trickle => slow::trickle()?,
             Part::Rotation => slow::rotation()?,
-            _ => 0,
+            Part::Weight => contests::weight(link)?,
+            Part::Applications => contests::applications(link)?,
+            Part::Integrity => contests::integrity(link)?,
+            Part::Overhead => overhead::run()?,
+            // They share their brokers, and have run already.
+            Part::Latency
+            | Part::HarderFloods
+            | Part::Reservation
+            | Part::Borrowing
+            | Part::Limit => 0,
         };
     }
     println!("\n{misses} targets missed");

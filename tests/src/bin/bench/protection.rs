@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use enforcer_lab::MB;
+use enforcer_lab::arena::Guard;
 use enforcer_lab::broker::{Broker, PORT_V4, Setup};
 use enforcer_lab::clock::{Seconds, now, pass};
-use enforcer_lab::contest::Guard;
 use enforcer_lab::enforcer::{self, Enforcer};
 use enforcer_lab::filling;
 use enforcer_lab::java::{Jvm, Kind, Work};
@@ -22,6 +22,12 @@ fn time(seconds: Option<Seconds>) -> String {
 }
 
 pub fn squeeze(resource: Resource) -> Result<u32> {
+    if !std::fs::exists("/sys/fs/cgroup/blkio")? {
+        return Ok(verdict(
+            false,
+            "This machine has no cgroup v1, so nothing can hold its broker down.".into(),
+        ));
+    }
     println!(
         "\n{resource:?} held down (targets: half of the p99, 80% of the flood, its seconds within 25%, the link back in 5 s)"
     );

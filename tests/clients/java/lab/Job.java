@@ -1,8 +1,11 @@
+package lab;
+
 import com.fasterxml.jackson.databind.JsonNode;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.atomic.AtomicLong;
 import org.apache.kafka.common.Metric;
 import org.apache.kafka.common.MetricName;
@@ -13,18 +16,22 @@ abstract class Job {
   final int clients;
   final Map<String, Object> settings;
   final List<String> errors = new CopyOnWriteArrayList<>();
+  final boolean held;
   volatile boolean running = true;
 
   private final List<Thread> threads = new ArrayList<>();
   private final List<Map<MetricName, ? extends Metric>> metrics = new CopyOnWriteArrayList<>();
   private List<long[]> samples = new ArrayList<>();
   private final AtomicLong failures = new AtomicLong();
+  private final AtomicLong waiting = new AtomicLong();
+  private final CountDownLatch released = new CountDownLatch(1);
   private long started;
 
   Job(JsonNode command, Map<String, Object> settings) {
     this.topic = command.get("topic").asText();
     this.clients = command.get("clients").asInt();
     this.settings = settings;
+    this.held = command.path("held").asBoolean();
     // Clients of one tenant share an id, which JMX would refuse.
     settings.put("metric.reporters", "");
   }
@@ -41,6 +48,17 @@ abstract class Job {
       thread.start();
     }
     return this;
+  }
+
+  /** A held client connects, and then waits here so that all start at the same moment. */
+  final void awaitRelease() throws InterruptedException {
+    waiting.incrementAndGet();
+    released.await();
+  }
+
+  final void release() {
+    started = System.nanoTime();
+    released.countDown();
   }
 
   private void guarded(int client) {
@@ -74,17 +92,18 @@ abstract class Job {
       taken = samples;
       samples = new ArrayList<>();
     }
-    return Map.of(
-        "started", started,
-        "samples", taken,
-        "errors", errors,
-        "failures", failures.get(),
-        "rebalances", total("rebalance-total"),
-        "throttle", total("produce-throttle-time-avg"),
-        "retries", total("record-retry-total"),
-        "disconnects", total("connection-close-total"),
-        "received", total("incoming-byte-total"),
-        "finished", threads.stream().noneMatch(Thread::isAlive));
+    return Map.ofEntries(
+        Map.entry("started", started),
+        Map.entry("waiting", waiting.get()),
+        Map.entry("samples", taken),
+        Map.entry("errors", errors),
+        Map.entry("failures", failures.get()),
+        Map.entry("rebalances", total("rebalance-total")),
+        Map.entry("throttle", total("produce-throttle-time-avg")),
+        Map.entry("retries", total("record-retry-total")),
+        Map.entry("disconnects", total("connection-close-total")),
+        Map.entry("received", total("incoming-byte-total")),
+        Map.entry("finished", threads.stream().noneMatch(Thread::isAlive)));
   }
 
   private long total(String name) {
@@ -97,6 +116,7 @@ abstract class Job {
 
   final void stop() throws InterruptedException {
     running = false;
+    released.countDown();
     for (Thread thread : threads) {
       thread.join();
     }

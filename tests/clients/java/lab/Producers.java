@@ -1,3 +1,5 @@
+package lab;
+
 import com.fasterxml.jackson.databind.JsonNode;
 import java.time.Duration;
 import java.util.BitSet;
@@ -37,18 +39,25 @@ final class Producers extends Job {
   }
 
   @Override
-  void work(int client) {
+  void work(int client) throws Exception {
     long start = System.nanoTime();
     KafkaProducer<byte[], byte[]> producer =
         new KafkaProducer<>(settings, new ByteArraySerializer(), new ByteArraySerializer());
     watch(producer.metrics());
+    int own = client;
+    if (held) {
+      own %= producer.partitionsFor(topic).size();
+      producer.send(new ProducerRecord<>(topic, own, null, new byte[0])).get();
+      awaitRelease();
+      start = System.nanoTime();
+    }
     for (int n = 0; running && n < records; n++) {
       // A record that is sent late still counts from when it was due.
       long due = rate == 0 ? System.nanoTime() : start + (long) (1e9 * n * size / rate);
       LockSupport.parkNanos(due - System.nanoTime());
       int number = n;
       byte[] value = Records.make(size, due, client, number);
-      int partition = inTurn > 0 ? n % inTurn : client;
+      int partition = inTurn > 0 ? n % inTurn : own;
       producer.send(
           new ProducerRecord<>(topic, spread ? null : partition, null, value),
           (metadata, error) -> {

@@ -1,3 +1,5 @@
+package lab;
+
 import java.lang.reflect.Field;
 import java.util.concurrent.locks.LockSupport;
 

@@ -1,3 +1,5 @@
+package lab;
+
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import java.io.BufferedReader;
@@ -60,6 +62,7 @@ public final class Load {
       case "report" -> {
         return JOBS.get(name).report();
       }
+      case "release" -> JOBS.get(name).release();
       case "stop" -> JOBS.get(name).stop();
       case "verify" -> {
         return ((Producers) JOBS.get(name)).verify(settings.get("bootstrap.servers"));

@@ -1,3 +1,5 @@
+package lab;
+
 import com.fasterxml.jackson.databind.JsonNode;
 import java.time.Duration;
 import java.util.HashMap;
@@ -60,16 +62,22 @@ final class Consumers extends Job {
   }
 
   /** A reader that assigns by hand is no member, and only commits offsets to its group. */
-  private void consume(Map<String, Object> own, int client, boolean byHand) {
+  private void consume(Map<String, Object> own, int client, boolean byHand)
+      throws InterruptedException {
     KafkaConsumer<byte[], byte[]> consumer = consumer(own);
     watch(consumer.metrics());
-    if (byHand) {
+    if (held) {
+      assignAll(consumer, topic).forEach(consumer::position);
+      awaitRelease();
+    } else if (byHand) {
       assignAll(consumer, topic);
     } else {
       consumer.subscribe(List.of(topic));
     }
+    // Each poll that times out costs CPU, which a crowd would take from what is measured.
+    Duration patience = POLL.multipliedBy(1 + clients / 20);
     while (running) {
-      consumer.poll(POLL).forEach(record -> received(client, record.value()));
+      consumer.poll(patience).forEach(record -> received(client, record.value()));
     }
     consumer.close(CloseOptions.timeout(Duration.ZERO));
   }

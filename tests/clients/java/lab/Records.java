@@ -1,3 +1,5 @@
+package lab;
+
 import java.nio.ByteBuffer;
 import java.util.Arrays;
 import java.util.Random;
@@ -5,7 +7,7 @@ import java.util.Random;
 /** Record values that tell when they were due, and whose every other byte can be checked. */
 final class Records {
   private static final int HEADER = 16;
-  private static final int STARTS = 65_521;
+  private static final int STARTS = 1_048_573;
   private static final byte[] NOISE = new byte[STARTS + (1 << 20)];
 
   static {
@@ -15,7 +17,8 @@ final class Records {
   private Records() {}
 
   static byte[] make(int size, long due, int client, int number) {
-    int start = (int) ((number * 31L + client) % STARTS);
+    // Neighbours share no bytes, so that compressing them is real work.
+    int start = (int) ((number * 10_247L + client) % STARTS);
     byte[] value = Arrays.copyOfRange(NOISE, start, start + size);
     ByteBuffer.wrap(value).putLong(due).putInt(client).putInt(number);
     return value;
