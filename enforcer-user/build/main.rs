@@ -21,11 +21,11 @@ fn main() -> Result<()> {
     );
 
     // A folder of its own, because the outer cargo holds the lock on the usual one.
-    let target =
-        PathBuf::from(env::var_os("OUT_DIR").context("cargo gave no OUT_DIR")?).join("bpf");
+    let out = PathBuf::from(env::var_os("OUT_DIR").context("cargo gave no OUT_DIR")?);
+    let target = env::var_os(toolchain::TARGET_DIR).map_or(out.join("bpf"), PathBuf::from);
     let status = toolchain::cargo_for_bpf("build")?.arg("--target-dir").arg(&target).status()?;
     ensure!(status.success(), "the eBPF programs did not build");
-    let object = target.join("bpfel-unknown-none/bpf/tc");
-    println!("cargo::rustc-env=TC_OBJECT={}", object.display());
+    std::fs::copy(target.join("bpfel-unknown-none/bpf/tc"), out.join("tc"))?;
+    println!("cargo::rustc-env=TC_OBJECT={}", out.join("tc").display());
     Ok(())
 }

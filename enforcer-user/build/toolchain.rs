@@ -8,6 +8,8 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 pub const BPF_LINKER_VERSION: &str = "0.13.0";
+/// The variable that says where the programs are built. A checkout sets it.
+pub const TARGET_DIR: &str = "ENFORCER_BPF_TARGET_DIR";
 
 const RUSTFLAGS: [&str; 4] = [
     "-Cdebuginfo=2",

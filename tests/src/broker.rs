@@ -196,7 +196,11 @@ impl Broker {
     pub fn start_with(lab: &Lab, setup: Setup, properties: &str) -> Result<Self> {
         let mut broker =
             Self::spawn(lab, setup, &format!("{}\n{properties}", setup.properties(lab)))?;
-        broker.await_listener(lab, (BROKER_V4, setup.port(PORT_V4)).into()).map(|()| broker)
+        let tls = [PORT_TLS, PORT_SASL_TLS].into_iter().filter(|_| setup.tls);
+        for port in tls.chain([PORT_V4, PORT_SASL]) {
+            broker.await_listener(lab, (BROKER_V4, setup.port(port)).into())?;
+        }
+        Ok(broker)
     }
 
     /// Does not wait for it.

@@ -44,7 +44,7 @@ pub fn test() -> Result<()> {
         ("depmod", "kmod"),
         ("tc", "iproute2"),
     ])?;
-    lab::release("build").run()?;
+    lab::in_profile("release", "build").run()?;
     let package = |meta: &&str| {
         let depends = command("apt-cache", ["depends", meta]).read().ok()?;
         Some(depends.split_whitespace().skip_while(|word| *word != "Depends:").nth(1)?.to_owned())

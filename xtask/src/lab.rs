@@ -12,6 +12,9 @@ use anyhow::Result;
 use crate::shell::{Run, cargo, command, path, sudo, target_dir};
 use crate::{agent, clients, setup};
 
+/// Tests that mostly wait for Kafka, and measure no rate or delay.
+const UNTIMED: [&str; 3] = ["cluster::", "agent::a_kafka_that", "agent::it_passes_on"];
+
 /// How much of the lab a task uses.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Needs {
@@ -43,10 +46,11 @@ pub fn prepare(needs: Needs) -> Result<Vec<String>> {
 }
 
 /// Both packages together, so that every task resolves the same features and shares one build.
-pub fn release(subcommand: &str) -> Command {
+pub fn in_profile(profile: &str, subcommand: &str) -> Command {
     cargo([
         subcommand,
-        "--release",
+        "--profile",
+        profile,
         "--locked",
         "--package=enforcer-user",
         "--package=enforcer-lab",
@@ -55,17 +59,17 @@ pub fn release(subcommand: &str) -> Command {
 
 pub fn run(program: &str, needs: Needs, arguments: &[String]) -> Result<()> {
     let runner = prepare(needs)?;
-    release("build").run()?;
+    in_profile("release", "build").run()?;
     let program = target_dir()?.join("release").join(program);
     Err(command(&runner[0], &runner[1..]).arg(program).args(arguments).exec().into())
 }
 
 /// They share the lab's build of the dependencies. Our own code gets a debug build's checks.
 pub fn unit_tests(filter: Option<&str>) -> Result<()> {
-    let mut test = release("test");
+    let mut test = in_profile("lab", "test");
     for package in ["enforcer-ebpf", "enforcer-user", "enforcer-lab"] {
         for setting in ["opt-level=0", "debug-assertions=true", "overflow-checks=true"] {
-            test.arg(format!("--config=profile.release.package.{package}.{setting}"));
+            test.arg(format!("--config=profile.lab.package.{package}.{setting}"));
         }
     }
     test.args(["--package=enforcer-ebpf", "--lib"]).args(filter).run()
@@ -74,13 +78,23 @@ pub fn unit_tests(filter: Option<&str>) -> Result<()> {
 /// Tries another `binary` than the checkout's, if one is given.
 pub fn test(filter: Option<&str>, binary: Option<&Path>) -> Result<()> {
     let mut runner = prepare(Needs::AllClients)?;
-    runner.extend(binary.map(|binary| format!("LAB_ENFORCER={}", binary.display())));
+    let own = target_dir()?.join("lab/kafka-enforcer");
+    runner.push(format!("LAB_ENFORCER={}", binary.unwrap_or(&own).display()));
     let runner = format!("target.'cfg(all())'.runner={runner:?}");
     // Without a test among the targets, the dependencies would get other features, and be built again.
-    release("build").args(["--bins", "--test=lab"]).run()?;
-    // One at a time: a lab that shares its cores measures the other lab.
-    release("test")
-        .args(["--config", &runner, "--test=lab", "--", "--test-threads=1"])
-        .args(filter)
-        .run()
+    in_profile("lab", "build").args(["--bin=kafka-enforcer", "--test=lab"]).run()?;
+    let run = |threads: u32, selection: &[String]| {
+        in_profile("lab", "test")
+            .args(["--config", &runner, "--test=lab", "--", &format!("--test-threads={threads}")])
+            .args(selection)
+            .run()
+    };
+    // Otherwise one at a time: a lab that shares its cores measures the other lab.
+    match filter {
+        Some(filter) => run(1, &[filter.into()]),
+        None => {
+            let together = run(3, &UNTIMED.map(String::from));
+            run(1, &UNTIMED.map(|name| format!("--skip={name}"))).and(together)
+        }
+    }
 }

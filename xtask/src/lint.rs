@@ -12,7 +12,7 @@ pub fn all() -> Result<()> {
     // With the tests' profile, macros and build scripts are compiled once for both.
     cargo([
         "clippy",
-        "--release",
+        "--profile=lab",
         "--locked",
         "--workspace",
         "--all-targets",
@@ -20,7 +20,11 @@ pub fn all() -> Result<()> {
     ])
     .args(DENY_WARNINGS)
     .run()?;
-    toolchain::cargo_for_bpf("clippy")?.args(DENY_WARNINGS).run()?;
+    toolchain::cargo_for_bpf("clippy")?
+        .arg("--target-dir")
+        .arg(std::env::var(toolchain::TARGET_DIR)?)
+        .args(DENY_WARNINGS)
+        .run()?;
 
     setup::system_packages(Needs::AllClients)?;
     command("java", ["-Dorg.checkstyle.google.severity=error", "-cp"])

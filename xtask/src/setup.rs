@@ -69,6 +69,8 @@ fn bpf_linker() -> Result<()> {
             "--version",
             BPF_LINKER_VERSION,
             "--no-default-features",
+            // LLVM does its work.
+            "--debug",
         ])
         .args(["--features", &feature, "--root"])
         .arg(&root)

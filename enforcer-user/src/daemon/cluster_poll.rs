@@ -63,6 +63,7 @@ async fn poll(
     let mut watcher = asked.subscribe();
     loop {
         let (start, questions) = (Instant::now(), asked.send_replace(Questions::default()));
+        let is_first = members_read.is_none();
         // An error of the round's means that no broker answered, and one inside it that some did not.
         let round = async {
             answers.send(cluster.name_topics(&questions.topic_ids).await?).await?;
@@ -105,7 +106,9 @@ async fn poll(
             members_read = None;
             sleep(REST_WHILE_DOWN).await;
         } else {
-            sleep((start.elapsed() * REST_FACTOR).clamp(MIN_REST, MAX_REST)).await;
+            // A first round is slow from its logins, and comes before any topic id has been met.
+            let cost = if is_first { Duration::ZERO } else { start.elapsed() };
+            sleep((cost * REST_FACTOR).clamp(MIN_REST, MAX_REST)).await;
             let _ = timeout(ROUTINE, watcher.wait_for(|open| *open != Questions::default())).await;
         }
     }

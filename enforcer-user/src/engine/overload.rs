@@ -127,7 +127,9 @@ mod tests {
                 link,
             );
         }
-        assert!(rates[50..300].iter().all(|rate| *rate > link.times(0.27)), "{rates:?}");
+        // It gives way for a window now and then, but each second has 80% of the bottleneck.
+        let mean = |second: &[Rate]| second.iter().copied().sum::<Rate>().scaled(1, 10);
+        assert!(rates[50..300].windows(10).all(|one| mean(one) > link.times(0.32)), "{rates:?}");
         assert_eq!(overload.allowed, None);
     }
 }

@@ -29,7 +29,8 @@ fn start(version: &'static str, disguised: Option<&'static str>) -> Result<(Lab,
 }
 
 fn agent_lines(broker: &Broker) -> Vec<String> {
-    broker.log().lines().filter(|line| line.contains("enforcer")).map(String::from).collect()
+    let is_ours = |line: &&str| line.contains("enforcer agent") || line.contains("kafkaenforcer");
+    broker.log().lines().filter(is_ours).map(String::from).collect()
 }
 
 /// A client of the new topic `orders`.
@@ -117,9 +118,9 @@ fn the_agent_serves_each_daemon_and_needs_none() -> Result<()> {
     enforcer.end(Signal::KILL)?;
     pass(1.0);
     assert!(wire::is_accepted(&client.ask(11, &wire::produce(&[("orders", RECORD)]))?));
-    take_over(&mut client)?.stop()?;
+    let enforcer = take_over(&mut client)?;
     assert_eq!(agent_lines(&broker).len(), 2);
-    Ok(())
+    enforcer.stop()
 }
 
 #[test]

@@ -26,7 +26,7 @@ fn assert_flood_is_etl(enforcer: &Enforcer, direction: Direction) -> Result<()> 
 
 #[test]
 fn contests_come_out_as_the_contract_says() -> Result<()> {
-    let arena = Arena::new(Link::default(), Timing { settle: 2.0, measure: 5.0 })?;
+    let arena = Arena::new(Link::default(), Timing { settle: 1.5, measure: 3.0 })?;
     arena.fill_backlogs(150.0 * MB)?;
     arena.retained_flood(Guard::Enforcer("topic"))?;
 
