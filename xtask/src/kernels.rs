@@ -109,7 +109,6 @@ fn boot(package: &str) -> Result<()> {
 fn initramfs(kernel: &Path, version: &str) -> Result<PathBuf> {
     let (root, release) =
         (empty_dir(target_dir()?.join("initramfs"))?, target_dir()?.join("release"));
-    let below_root = |file: &Path| root.join(file.strip_prefix("/").unwrap_or(file));
     for (program, dir) in [
         (release.join("smoke"), "bin"),
         (release.join("kafka-enforcer"), "bin"),
@@ -122,7 +121,10 @@ fn initramfs(kernel: &Path, version: &str) -> Result<PathBuf> {
         for library in
             libraries.split_whitespace().filter(|word| word.starts_with('/')).map(Path::new)
         {
-            copy(library, below_root(library))?;
+            // The loader has no cache there, so it looks only in the usual place.
+            let usual =
+                if library.starts_with("/lib64") { "lib64" } else { "lib/x86_64-linux-gnu" };
+            copy(library, root.join(usual).join(library.file_name().context("no name")?))?;
         }
     }
     let mut modprobe =

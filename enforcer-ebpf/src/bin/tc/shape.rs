@@ -4,7 +4,9 @@ use bytemuck::Zeroable;
 use enforcer_ebpf::flow::{Flow, Half};
 use enforcer_ebpf::kafka::SpotKind;
 use enforcer_ebpf::lane::{MOVE_GRACE, SMALL_FRAME, STANDBY_GRACE};
-use enforcer_ebpf::maps::{CONTROL_CLASS, CREDIT_CLASS, ClassIndex, REPLICATION_CLASS, slot};
+use enforcer_ebpf::maps::{
+    CONTROL_CLASS, CREDIT_CLASS, ClassIndex, FlowId, REPLICATION_CLASS, slot,
+};
 use enforcer_ebpf::meter::{self, Colour, Contract, MILLISECOND, Nanos, Pace, SECOND};
 use enforcer_ebpf::packet::{Segment, Seq};
 use enforcer_ebpf::pressure::{Bars, Postponement};
@@ -25,7 +27,7 @@ const STANDBY_QUEUE: Nanos = 8 * MILLISECOND;
 pub fn shape<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mut Flow) -> u32 {
     let classing = packet.settings.classing;
     if segment.len != 0 && flow.classing != classing {
-        let assigned = value(ASSIGNED.get_ptr_mut(&flow.conversation.flow));
+        let assigned = value(ASSIGNED.get_ptr_mut(&key(flow)));
         let default = if flow.is_replication != 0 {
             REPLICATION_CLASS
         } else {
@@ -57,6 +59,12 @@ pub fn shape<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &mu
     }
     edit::<INCOMING>(packet, segment, flow, fresh);
     steer::<INCOMING>(packet, segment, flow)
+}
+
+/// A copy, since Linux 6.1 takes no map key from a function's argument.
+#[inline(always)]
+fn key(flow: &Flow) -> FlowId {
+    flow.conversation.flow
 }
 
 /// Only colours and counts.
@@ -132,7 +140,7 @@ fn acknowledge<const INCOMING: bool>(packet: &Packet, segment: &Segment, flow: &
 
     let scale = if INCOMING { flow.path.client_scale } else { flow.path.broker_scale };
     let Some(shift) = scale.shift() else {
-        if let Some(path) = value(PATHS.get_ptr_mut(&flow.conversation.flow)) {
+        if let Some(path) = value(PATHS.get_ptr_mut(&key(flow))) {
             flow.path = *path;
         }
         return;
