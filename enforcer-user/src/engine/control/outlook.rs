@@ -124,8 +124,8 @@ impl Outlook {
         self.last_hungry.resize(tree.size(), None);
         self.last_queued.resize(tree.size(), None);
 
-        let (is_flooded, is_onset) = (self.is_flooded(), self.onset().is_some());
-        self.upstream.update(tree, self.direction, usage, is_flooded, is_onset);
+        let is_flooded = self.is_flooded();
+        self.upstream.update(tree, self.direction, usage, is_flooded);
         let demands = self.judge_demands(now, tree, usage, census);
         let link = tree.capacity[self.direction].shaped();
         let was_hungry = |id: ClassId| lingers(self.now, self.last_hungry[id.index()]);
@@ -158,11 +158,8 @@ impl Outlook {
         usage: &Usage,
         census: &Census,
     ) -> Vec<Rate> {
-        // Only incoming traffic can fill the link before it is queued here.
         let is_queue_in_switch = self.upstream.cut() > 0.0
-            || (self.direction == Direction::Produce
-                && self.upstream.is_saturated()
-                && !tree.leaves().any(|id| self.was_hungry(id)));
+            || (self.upstream.is_saturated() && !tree.leaves().any(|id| self.was_hungry(id)));
 
         let mut demands = vec![Rate::ZERO; tree.size()];
         for id in tree.leaves() {
