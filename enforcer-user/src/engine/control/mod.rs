@@ -13,6 +13,7 @@ pub mod tuner;
 mod upstream;
 mod usage;
 mod warmth;
+mod window;
 
 use std::ops::Add;
 use std::time::Instant;

@@ -8,17 +8,13 @@ use super::debts::Debts;
 use super::restraints::{Cap, Restraints};
 use super::upstream::Upstream;
 use super::usage::Usage;
+use super::window::Sizing;
 use crate::engine::connections::census::Census;
 use crate::engine::keys::Renumbering;
 use crate::engine::shares::{self, Contract, Share};
 use crate::engine::tree::Tree;
 use crate::model::{Bytes, ClassId, Direction, Precedence, Rate, Reason};
 
-/// A class that wants more keeps its windows' worth waiting. One that only waits for its turn has
-/// less than half of that.
-const HUNGRY_QUEUE: Duration = Duration::from_millis(4);
-/// A connection with small buffers cannot queue much, however fast its class.
-const HUNGRY_BYTES: Bytes = Bytes(32 << 10);
 /// A class with no queue that sends this much of its share is taking from others.
 const EXCESS: f64 = 1.02;
 /// While the queue is in the switch, a class is taken to want this many times what gets through.
@@ -124,9 +120,9 @@ impl Outlook {
         self.last_hungry.resize(tree.size(), None);
         self.last_queued.resize(tree.size(), None);
 
-        let is_flooded = self.is_flooded();
-        self.upstream.update(tree, self.direction, usage, is_flooded);
-        let demands = self.judge_demands(now, tree, usage, census);
+        let (is_flooded, room) = (self.is_flooded(), self.upstream.room());
+        self.upstream.update(tree, self.direction, usage, &self.shares, is_flooded);
+        let demands = self.judge_demands(now, tree, usage, census, room);
         let link = tree.capacity[self.direction].shaped();
         let was_hungry = |id: ClassId| lingers(self.now, self.last_hungry[id.index()]);
         self.restraints.update(now, tree, self.direction, usage, was_hungry);
@@ -151,19 +147,23 @@ impl Outlook {
     }
 
     /// What each leaf wants, by [`ClassId`]. Also notes which have a queue, and which are deserted.
+    /// Windows had so much `room` during the reading.
     fn judge_demands(
         &mut self,
         now: Instant,
         tree: &Tree,
         usage: &Usage,
         census: &Census,
+        room: f64,
     ) -> Vec<Rate> {
         let is_queue_in_switch = self.upstream.cut() > 0.0
             || (self.upstream.is_saturated() && !tree.leaves().any(|id| self.was_hungry(id)));
 
         let mut demands = vec![Rate::ZERO; tree.size()];
         for id in tree.leaves() {
-            let least = self.shares[id.index()].offer.during(HUNGRY_QUEUE).min(HUNGRY_BYTES);
+            let rate = self.shares[id.index()].offer;
+            let least =
+                Sizing { rate, reserved: self.reserved(tree, id, rate), room }.hungry_backlog();
             // What closed connections have left behind would hold a share for as long as it drains.
             let has_left = census.is_deserted(id) && usage.last_moved(id).1 == Bytes(0);
             self.deserted[id.index()] = has_left && usage.latest(id).backlog > Bytes(0);
@@ -290,6 +290,16 @@ impl Outlook {
             self.shares[above.index()].offer.times(LOWEST_PART_OF_LIMIT)
         });
         if offer == Rate::ZERO { self.lowest.min(within).max(Rate(1)) } else { offer }
+    }
+
+    /// What is promised of a leaf's `rate`: by its own reservation, or by its part of one above it.
+    pub fn reserved(&self, tree: &Tree, leaf: ClassId, rate: Rate) -> Rate {
+        let reservation = |id: ClassId| tree[id].terms.reservation[self.direction];
+        let by_parent = |id: ClassId| {
+            let all = self.shares[id.index()].offer.max(reservation(id)).max(Rate(1));
+            rate.scaled(reservation(id).0, all.0)
+        };
+        tree.lineage(leaf).skip(1).map(by_parent).fold(reservation(leaf), Rate::max)
     }
 
     /// What a class may borrow.

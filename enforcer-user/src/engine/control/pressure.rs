@@ -1,4 +1,4 @@
-//! Sizes windows, fetches and credit, so that a class which is held back is slower and never failed.
+//! Sets windows, fetches and credit, so that a class which is held back is slower and never failed.
 
 use std::time::Duration;
 
@@ -7,16 +7,11 @@ use enforcer_ebpf::pressure::PATIENCE;
 use super::outlook::Outlook;
 use super::tuner::disparity;
 use super::usage::Usage;
+use super::window::{Sizing, room_at_onset};
 use crate::engine::connections::census::Census;
 use crate::engine::tree::Tree;
 use crate::model::*;
 
-/// How much of its rate a connection may have waiting. It must last from one turn to the next.
-pub const QUEUE_TIME: Duration = Duration::from_millis(8);
-/// Each window costs both ends a wake-up, so a small one grows to this if it then waits no longer than that.
-const THRIFTY: (Bytes, Duration) = (Bytes(4 * SEGMENT_PAYLOAD), Duration::from_millis(25));
-/// Borrowers' windows keep this part of their queue, and start with it when a calm link fills.
-pub const LEAST_ROOM: f64 = 0.125;
 /// How long one response should take. A shorter one wastes more on the part of a batch that ends it.
 const FETCH_TIME: Duration = Duration::from_millis(1500);
 /// How long it may take where many readers share a class. Below the patience, so it needs no credit.
@@ -32,25 +27,6 @@ const IDLE_TOLERANCE: f64 = 1.5;
 /// What a Fetch may ask for, where so many `readers` share `rate`.
 pub fn fetch_bytes(rate: Rate, readers: f64) -> Bytes {
     rate.during(FETCH_TIME.min(CROWDED_FETCH_TIME.div_f64(readers))).max(Bytes(1))
-}
-
-/// The part of their queue that a `crowd` of borrowers has, when a `part` of an onset has passed.
-fn room_at_onset(part: f64, crowd: f64, connections: u32) -> f64 {
-    // The first readings have not met all senders yet.
-    let unmet = (f64::from(connections) / crowd - 1.0).max(0.0);
-    part.max(LEAST_ROOM) / (1.0 + unmet * (1.0 - part))
-}
-
-/// For each of a `crowd` of senders. What they borrow fills only `room` of its usual queue.
-fn window((rate, reserved): (Rate, Rate), queue: Bytes, crowd: f64, room: f64) -> Allowance {
-    let queued = |time| {
-        let all = (reserved + (rate - reserved).times(room)).during(time).min(Bytes(queue.0 / 2));
-        Bytes((all.0 as f64 / crowd) as u64)
-    };
-    Allowance {
-        rate: rate.times(1.0 / crowd).max(Rate(1)),
-        burst: queued(QUEUE_TIME).max(queued(THRIFTY.1).min(THRIFTY.0)),
-    }
 }
 
 fn pressure(
@@ -76,15 +52,15 @@ fn pressure(
     }
     let (offer, backlog) = (outlook.offer(id), usage.latest(id).backlog);
     let rate = debts().map(|debt| debt.allowed).fold(offer, Rate::min);
-    let reserved = rate.min(tree[id].terms.reservation[outlook.direction]);
+    let usual = Sizing { rate, reserved: outlook.reserved(tree, id, offer), room: 1.0 };
     let senders = usage.crowd(id);
     let room = outlook.onset().map_or(1.0, |part| room_at_onset(part, senders, connections));
-    let window = window((rate, reserved), queue, senders, room.min(outlook.upstream.room()));
+    let window = Sizing { room: room.min(outlook.upstream.room()), ..usual }.window(queue, senders);
     let is_pressed =
         outlook.is_link_full() || outlook.was_hungry(id) || is_in_debt || capped.is_some();
 
     // In a slow class few connections send between two readings, but each has a window waiting.
-    let waiting = backlog.0 as f64 / window.burst.max(TWO_SEGMENTS).0 as f64;
+    let waiting = backlog.0 as f64 / usual.window(queue, senders).burst.max(TWO_SEGMENTS).0 as f64;
     let crowd = senders.max(waiting.min(f64::from(connections)));
     let (is_hungry, wait) = (outlook.hungry[id.index()], rate.time_for(backlog + TWO_SEGMENTS));
     let oversize = offer.during(Duration::from_nanos(PATIENCE).div_f64(crowd)).max(TWO_SEGMENTS);
@@ -202,21 +178,5 @@ impl Pressures {
             })
         };
         tree.leaves().filter_map(change).collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn windows_start_short_and_are_not_tiny_in_a_crowd() {
-        let queued = |reserved, crowd, room| {
-            window((Rate(40_000_000), Rate(reserved)), Bytes(10_000_000), crowd, room).burst.0
-        };
-        assert_eq!([8.0, 100.0, 1000.0].map(|crowd| queued(0, crowd, 1.0)), [40_000, 5792, 1000]);
-        let eight_with_one_met = [0.0, 1.0].map(|part| queued(0, 1.0, room_at_onset(part, 1.0, 8)));
-        assert_eq!(eight_with_one_met, [5792, 320_000]);
-        assert_eq!(queued(40_000_000, 1.0, LEAST_ROOM), 320_000, "a reservation does not wait");
     }
 }

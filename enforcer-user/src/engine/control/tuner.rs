@@ -131,7 +131,8 @@ impl Tuner {
             outlook.upstream.cut() > 0.0 && is_active && id.precedence() != Precedence::Urgent;
         let by_switch = eases.then(|| {
             let rate = outlook.shares[id.index()].rate;
-            if rate == Rate::ZERO { offer } else { rate.times(1.0 - outlook.upstream.cut()) }
+            let eased = rate.times(1.0 - outlook.upstream.cut());
+            if rate == Rate::ZERO { offer } else { eased.max(outlook.reserved(tree, id, rate)) }
         });
         let by_broker = outlook.gives_way(tree, id).filter(|_| is_active).map(|_| offer);
         let borrowing = [by_share, by_switch, by_broker].into_iter().flatten();

@@ -7,8 +7,9 @@
 
 use std::time::Duration;
 
-use super::pressure::{LEAST_ROOM, QUEUE_TIME};
 use super::usage::Usage;
+use super::window::{LEAST_ROOM, QUEUE_TIME};
+use crate::engine::shares::Share;
 use crate::engine::tree::Tree;
 use crate::model::{Bytes, Direction, Rate};
 
@@ -71,14 +72,23 @@ impl Upstream {
         self.last.is_saturated
     }
 
-    pub fn update(&mut self, tree: &Tree, direction: Direction, usage: &Usage, is_flooded: bool) {
+    pub fn update(
+        &mut self,
+        tree: &Tree,
+        direction: Direction,
+        usage: &Usage,
+        shares: &[Share],
+        is_flooded: bool,
+    ) {
         // Only incoming traffic meets the switch before it is queued here.
         if direction != Direction::Produce {
             return;
         }
         let (link, interval) = (tree.capacity[direction].shaped(), usage.interval());
         let arrivals: Rate = tree.leaves().map(|id| usage.arrivals_within(id, interval)).sum();
-        let backlog = Bytes(tree.leaves().map(|id| usage.latest(id).backlog.0).sum());
+        // What waits for a limit stays when the others pause.
+        let for_link = tree.leaves().filter(|id| shares[id.index()].bound.is_none());
+        let backlog = Bytes(for_link.map(|id| usage.latest(id).backlog.0).sum());
         let sign = Sign {
             interval,
             is_saturated: arrivals >= link.times(SATURATED),
@@ -132,6 +142,7 @@ mod tests {
         let delayed = |millis| Sign { delay: Duration::from_millis(millis), ..FULL };
         assert_eq!(after(&[FULL, delayed(4)]), [50, 0]);
         assert_eq!(after(&[delayed(4), FULL, FULL]), [70, 0]);
+        assert_eq!(after(&[delayed(2); 3]), [25, 0], "until the delay is gone");
         assert_eq!(after(&[delayed(20)]), [13, 20]);
         assert_eq!(after(&[Sign { is_saturated: false, ..delayed(20) }]), [100, 0]);
     }
@@ -140,6 +151,7 @@ mod tests {
     fn only_a_pause_on_a_full_link_shortens_them_and_only_once() {
         let paused = Sign { is_saturated: false, is_dry: true, ..FULL };
         assert_eq!([after(&[FULL, paused]), after(&[FULL, paused, paused])], [[25, 0], [35, 0]]);
+        assert_eq!(after(&[FULL, Sign { is_dry: true, ..FULL }]), [25, 0], "they have resumed");
         assert_eq!(after(&[Sign { is_saturated: false, ..FULL }, paused]), [100, 0]);
     }
 }
