@@ -62,15 +62,9 @@ impl Engine {
             return Vec::new();
         }
         for (connection, topic, mutation) in asked {
-            let partitions = self.sizes.change(now, all.topics.name(&topic), mutation);
-            if let Some(connection) = all.get(connection) {
-                control.outlook.restraints.mutations.charge(
-                    now,
-                    &all.copies.tree,
-                    connection.leaf,
-                    partitions,
-                );
-            }
+            let Some(leaf) = all.get(connection).map(|one| one.leaf) else { continue };
+            let partitions = self.sizes.change(now, leaf, all.topics.name(&topic), mutation);
+            control.outlook.restraints.mutations.charge(now, &all.copies.tree, leaf, partitions);
         }
         control.pressures.postpone(&all.copies.tree, &control.outlook)
     }

@@ -21,19 +21,32 @@ const MAX_ASKED: usize = 10_000;
 #[derive(Default)]
 pub struct Sizes {
     known: HashMap<Name, u32>,
-    asked: HashMap<Name, (Instant, u32)>,
+    /// With the class that asked.
+    asked: HashMap<Name, (Instant, u32, ClassId)>,
 }
 
 impl Sizes {
     pub fn replace(&mut self, now: Instant, all: Vec<(Name, u32)>) {
         self.known = all.into_iter().collect();
-        self.asked.retain(|_, (at, _)| now - *at < PENDING);
+        self.asked.retain(|_, (at, ..)| now - *at < PENDING);
     }
 
     /// Gives the number of partitions that are created or deleted. Asking for what is there costs nothing.
-    pub fn change(&mut self, now: Instant, topic: Option<&Name>, mutation: Mutation) -> u32 {
-        let size =
-            |name| self.asked.get(name).map(|(_, size)| size).or(self.known.get(name)).copied();
+    pub fn change(
+        &mut self,
+        now: Instant,
+        by: ClassId,
+        topic: Option<&Name>,
+        mutation: Mutation,
+    ) -> u32 {
+        let size = |name| {
+            // The broker may have refused another class's partitions, which must not cost this one.
+            let counts = |(_, size, asker): &&(_, u32, ClassId)| {
+                *asker == by || *size == 0 || !matches!(mutation, Mutation::Delete)
+            };
+            let asked = self.asked.get(name).filter(counts).map(|(_, size, _)| size);
+            asked.or(self.known.get(name)).copied()
+        };
         let (cost, after) = match (mutation, topic.and_then(size)) {
             (Mutation::Delete, size) => (size.unwrap_or(1), 0),
             (Mutation::AtLeast(wanted), size) => (wanted.saturating_sub(size.unwrap_or(0)), wanted),
@@ -42,8 +55,8 @@ impl Sizes {
             self.asked.clear();
         }
         if cost > 0 {
-            self.asked.extend(topic.map(|name| (name.clone(), (now, after))));
-        } else if let Some((at, _)) = topic.and_then(|name| self.asked.get_mut(name)) {
+            self.asked.extend(topic.map(|name| (name.clone(), (now, after, by))));
+        } else if let Some((at, ..)) = topic.and_then(|name| self.asked.get_mut(name)) {
             // Or a request that keeps timing out would be charged again, and wait for ever.
             *at = now;
         }
@@ -98,6 +111,16 @@ impl Mutations {
 mod tests {
     use super::*;
 
+    const ONE: ClassId = ClassId(10);
+
+    #[test]
+    fn a_class_does_not_pay_for_what_another_has_asked_for() {
+        let (mut sizes, now, topic) = (Sizes::default(), Instant::now(), Name::from("orders"));
+        sizes.replace(now, vec![(topic.clone(), 12)]);
+        sizes.change(now, ClassId(11), Some(&topic), Mutation::AtLeast(100_000));
+        assert_eq!(sizes.change(now, ONE, Some(&topic), Mutation::Delete), 12);
+    }
+
     #[test]
     fn only_what_changes_is_counted() {
         let (mut sizes, now, [old, new]) =
@@ -114,11 +137,11 @@ mod tests {
             (None, Mutation::Delete, 1),
         ];
         for (topic, mutation, cost) in steps {
-            assert_eq!(sizes.change(now, topic, mutation), cost, "{topic:?} {mutation:?}");
+            assert_eq!(sizes.change(now, ONE, topic, mutation), cost, "{topic:?} {mutation:?}");
         }
         for retry in (1..20).map(|nth| now + PENDING / 4 * nth) {
             sizes.replace(retry, Vec::new());
-            assert_eq!(sizes.change(retry, Some(&new), Mutation::AtLeast(50)), 0);
+            assert_eq!(sizes.change(retry, ONE, Some(&new), Mutation::AtLeast(50)), 0);
         }
     }
 }
