@@ -23,7 +23,7 @@ fn main() -> Result<()> {
     // A folder of its own, because the outer cargo holds the lock on the usual one.
     let out = PathBuf::from(env::var_os("OUT_DIR").context("cargo gave no OUT_DIR")?);
     let target = env::var_os(toolchain::TARGET_DIR).map_or(out.join("bpf"), PathBuf::from);
-    let status = toolchain::cargo_for_bpf("build")?.arg("--target-dir").arg(&target).status()?;
+    let status = toolchain::cargo_for_bpf("build", &target)?.status()?;
     ensure!(status.success(), "the eBPF programs did not build");
     std::fs::copy(target.join("bpfel-unknown-none/bpf/tc"), out.join("tc"))?;
     println!("cargo::rustc-env=TC_OBJECT={}", out.join("tc").display());

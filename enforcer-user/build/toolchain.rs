@@ -2,7 +2,7 @@
 //! run before this crate can be built.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -45,13 +45,15 @@ pub fn rust_src() -> Result<PathBuf> {
 }
 
 /// `cargo SUBCOMMAND` for the tc programs.
-pub fn cargo_for_bpf(subcommand: &str) -> Result<Command> {
+pub fn cargo_for_bpf(subcommand: &str, target_dir: &Path) -> Result<Command> {
     let path = env::var_os("PATH").unwrap_or_default();
     let path = std::iter::once(linker_root()?.join("bin")).chain(env::split_paths(&path));
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo
         .args([subcommand, "--package=enforcer-ebpf", "--bin=tc", "--features=programs"])
         .args(["--profile=bpf", "--target=bpfel-unknown-none", "-Zbuild-std=core"])
+        .arg("--target-dir")
+        .arg(target_dir)
         // Lets the stable compiler build `core` for a target that rustup does not ship.
         .env("RUSTC_BOOTSTRAP", "1")
         // Version 3 of the instruction set has the atomics that return a value.

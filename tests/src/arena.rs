@@ -41,17 +41,25 @@ impl fmt::Display for Guard {
     }
 }
 
-/// A broker's properties for Strimzi's quotas plugin, under which all but pay share `rate`.
+/// A broker's properties for Strimzi's quotas plugin, with these of its `settings`.
+pub fn strimzi_with(settings: &[(&str, &str)]) -> String {
+    let broker = format!("{BROKER_V4}:{PORT_V4}");
+    let line =
+        |(key, value): &(&str, &str)| format!("client.quota.callback.static.{key}={value}\n");
+    "client.quota.callback.class=io.strimzi.kafka.quotas.StaticQuotaCallback\n".to_owned()
+        + &line(&("kafka.admin.bootstrap.servers", &broker))
+        + &String::from_iter(settings.iter().map(line))
+}
+
+/// Those under which all but pay share `rate`.
 pub fn strimzi(rate: f64) -> String {
-    let plugin = "client.quota.callback.static";
-    format!(
-        "client.quota.callback.class=io.strimzi.kafka.quotas.StaticQuotaCallback
-        {plugin}.produce={rate}
-        {plugin}.fetch={rate}
-        {plugin}.excluded.principal.name.list=User:pay;User:ANONYMOUS
-        {plugin}.storage.check-interval=0
-        {plugin}.kafka.admin.bootstrap.servers={BROKER_V4}:{PORT_V4}\n"
-    )
+    let rate = &rate.to_string();
+    strimzi_with(&[
+        ("produce", rate),
+        ("fetch", rate),
+        ("excluded.principal.name.list", "User:pay;User:ANONYMOUS"),
+        ("storage.check-interval", "0"),
+    ])
 }
 
 /// The classes of a contest. `pay` and `etl` add to each one's settings.

@@ -102,6 +102,11 @@ pub enum Kind {
 
 pub const BULK_RECORD: u32 = 10_240;
 
+/// A topic's settings, under which it keeps little more than one segment of so many MiB.
+pub fn short_retention(mebibytes: u32) -> Value {
+    json!({ "segment.bytes": mebibytes << 20, "retention.bytes": 1 })
+}
+
 fn give_way() -> std::io::Result<()> {
     // SAFETY: zeroes are valid parameters, and they outlive the call.
     match unsafe { libc::sched_setscheduler(0, libc::SCHED_IDLE, &std::mem::zeroed()) } {
@@ -156,11 +161,7 @@ impl Jvm {
 
     /// Unless `retained`, a topic keeps a few MB, so that a flood does not fill the memory.
     pub fn create_topic(&self, name: &str, partitions: u32, retained: bool) -> Result<()> {
-        let config = if retained {
-            json!({})
-        } else {
-            json!({ "segment.bytes": 4 << 20, "retention.bytes": 1 })
-        };
+        let config = if retained { json!({}) } else { short_retention(4) };
         self.create_topic_with(name, partitions, config)
     }
 
@@ -170,7 +171,7 @@ impl Jvm {
 
     /// With one partition, on the broker of this number.
     pub fn create_topic_on(&self, name: &str, broker: u32) -> Result<()> {
-        self.tell("create", name, json!({ "broker": broker, "config": { "segment.bytes": 64 << 20, "retention.bytes": 1 } }))
+        self.tell("create", name, json!({ "broker": broker, "config": short_retention(64) }))
     }
 
     pub fn delete_topic(&self, name: &str) -> Result<()> {

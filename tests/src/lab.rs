@@ -78,7 +78,6 @@ impl Lab {
 
     /// The host gets `eth0` with 10.77.NET.2 and fd77:NET::2, and a route to the other network only.
     pub fn connect(&self, host: &Namespace, port: &str, net: u8, other: u8) -> Result<()> {
-        let Link { megabits, congestion, .. } = self.link;
         for namespace in [host, &self.router] {
             namespace
                 .enter(|| Ok(std::fs::write("/proc/sys/net/ipv6/conf/default/accept_dad", "0")?))?;
@@ -92,12 +91,17 @@ impl Lab {
             namespace.run(&format!("ip address add fd77:{net}::{last}/64 dev {device} nodad"))?;
             namespace.run(&format!("ip link set dev {device} up"))?;
         }
-        host.run(&format!(
-            "ip route add 10.77.{other}.0/24 via 10.77.{net}.1 congctl {congestion}"
-        ))?;
-        host.run(&format!(
-            "ip route add fd77:{other}::/64 via fd77:{net}::1 congctl {congestion}"
-        ))?;
+        self.apply_link(host, port, net, other)
+    }
+
+    fn apply_link(&self, host: &Namespace, port: &str, net: u8, other: u8) -> Result<()> {
+        let Link { megabits, congestion, .. } = self.link;
+        for route in [
+            format!("10.77.{other}.0/24 via 10.77.{net}.1"),
+            format!("fd77:{other}::/64 via fd77:{net}::1"),
+        ] {
+            host.run(&format!("ip route replace {route} congctl {congestion}"))?;
+        }
         self.throttle(port, megabits)
     }
 
@@ -139,19 +143,11 @@ impl Lab {
         branch.throttle("up", link.megabits).map(|()| branch)
     }
 
-    /// Changes the router's two links, and the congestion control of new IPv4 connections.
+    /// Changes the router's two links, and the congestion control of new connections.
     pub fn relink(&mut self, link: Link) -> Result<()> {
         self.link = link;
-        for (host, port, net, other) in
-            [(&self.clients, "clients", 1, 2), (&self.broker, "broker", 2, 1)]
-        {
-            host.run(&format!(
-                "ip route replace 10.77.{other}.0/24 via 10.77.{net}.1 congctl {}",
-                link.congestion
-            ))?;
-            self.throttle(port, link.megabits)?;
-        }
-        Ok(())
+        self.apply_link(&self.clients, "clients", 1, 2)?;
+        self.apply_link(&self.broker, "broker", 2, 1)
     }
 
     /// Sets the speed of one of the router's devices.

@@ -5,14 +5,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use serde_json::json;
 
 use crate::MB;
 use crate::arena::Guard;
 use crate::broker::{Broker, LOG_DIR, PORT_V4, Setup};
 use crate::clock::{Seconds, now, pass};
 use crate::enforcer::{self, Enforcer};
-use crate::java::{Jvm, Kind, Work};
+use crate::java::{Jvm, Kind, Work, short_retention};
 use crate::lab::{Lab, Link};
 use crate::wire::RawClient;
 
@@ -82,9 +81,16 @@ pub struct Squeeze {
 
 impl Squeeze {
     pub fn new(resource: Resource) -> Result<Self> {
-        // Two cores can compress no more than this beside the clients.
-        let narrow = Link { megabits: 200, ..Link::default() };
-        let link = if resource == Resource::Cpu { narrow } else { Link::default() };
+        let (link, setup, controller) = match resource {
+            // Two cores can compress no more than this beside the clients. The lab's usual collector
+            // would spend three periods' CPU every three seconds, whatever the load.
+            Resource::Cpu => (
+                Link { megabits: 200, ..Link::default() },
+                Setup { stock_collector: true, ..Setup::default() },
+                "cpu",
+            ),
+            Resource::Disk => (Link::default(), Setup::default(), "blkio"),
+        };
         let (lab, mut properties) = (Lab::new(link)?, String::new());
         if resource == Resource::Disk {
             let (image, dir) = (lab.path("disk").display().to_string(), lab.path(LOG_DIR));
@@ -99,11 +105,8 @@ impl Squeeze {
             );
         }
         let (pay, etl) = (Jvm::start(&lab, "pay")?, Jvm::start(&lab, "etl")?);
-        // The lab's usual collector would spend three periods' CPU every three seconds, whatever the load.
-        let setup = Setup { stock_collector: resource == Resource::Cpu, ..Setup::default() };
         let broker = Broker::start_with(&lab, setup, &properties)?;
-        let cgroup =
-            Cgroup::around(if resource == Resource::Cpu { "cpu" } else { "blkio" }, broker.pid())?;
+        let cgroup = Cgroup::around(controller, broker.pid())?;
         Ok(Self { pay, etl, broker, cgroup, lab, resource, link: 0.0, cores: 0.0, rounds: 0 })
     }
 
@@ -134,12 +137,16 @@ impl Squeeze {
         self.rounds += 1;
         let [pay, etl] = ["pay", "etl"].map(|name| format!("{name}-{}", self.rounds));
         self.pay.create_topic(&pay, 1, true)?;
-        // A broker that only copies bytes needs so little CPU that its own housekeeping would be the squeeze.
-        let compression = if self.resource == Resource::Cpu { "gzip" } else { "producer" };
-        self.etl.create_topic_with(&etl, 8, json!({ "segment.bytes": 32 << 20, "retention.bytes": 1, "compression.type": compression }))?;
-        let quota = match self.resource {
-            Resource::Cpu => ("request_percentage", 0.5 * self.cores * 100.0),
-            Resource::Disk => ("producer_byte_rate", 0.85 * DISK_SPEED),
+        let mut settings = short_retention(32);
+        if self.resource == Resource::Cpu {
+            // A broker that only copies bytes needs so little CPU that its own housekeeping would be the squeeze.
+            settings["compression.type"] = "gzip".into();
+        }
+        self.etl.create_topic_with(&etl, 8, settings)?;
+        // The target is a few times what it takes while nothing holds it down.
+        let (quota, target) = match self.resource {
+            Resource::Cpu => (("request_percentage", 0.5 * self.cores * 100.0), "20ms"),
+            Resource::Disk => (("producer_byte_rate", 0.85 * DISK_SPEED), "5ms"),
         };
         if guard == Guard::Quotas {
             RawClient::connect(&self.lab, PORT_V4, "lab")?.set_quota(
@@ -148,8 +155,6 @@ impl Squeeze {
                 Some(quota.1),
             )?;
         }
-        // A few times what it takes while nothing holds it down.
-        let target = if self.resource == Resource::Cpu { "20ms" } else { "5ms" };
         let config =
             enforcer::config(&self.lab, &format!("{CLASSES}\nprotect: {{ latency: {target} }}"))?;
         let enforcer = matches!(guard, Guard::Enforcer(_))

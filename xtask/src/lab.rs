@@ -29,7 +29,6 @@ pub fn prepare(needs: Needs) -> Result<Vec<String>> {
     let kafka = clients::jars("kafka-4.4")?;
     let mut paths = vec![
         ("PATH", path().into()),
-        ("LAB_ENFORCER", target_dir()?.join("release/kafka-enforcer")),
         ("LAB_JAVA_CLIENT", clients::java(&kafka)?),
         ("LAB_KAFKA_4_4", kafka),
     ];
@@ -45,6 +44,11 @@ pub fn prepare(needs: Needs) -> Result<Vec<String>> {
     Ok(sudo().into_iter().chain(["env"]).map(String::from).chain(settings).collect())
 }
 
+/// The same, where the lab tries this `binary`.
+fn runner(needs: Needs, binary: &Path) -> Result<Vec<String>> {
+    Ok([prepare(needs)?, vec![format!("LAB_ENFORCER={}", binary.display())]].concat())
+}
+
 /// Both packages together, so that every task resolves the same features and shares one build.
 pub fn in_profile(profile: &str, subcommand: &str) -> Command {
     cargo([
@@ -58,9 +62,10 @@ pub fn in_profile(profile: &str, subcommand: &str) -> Command {
 }
 
 pub fn run(program: &str, needs: Needs, arguments: &[String]) -> Result<()> {
-    let runner = prepare(needs)?;
+    let built = target_dir()?.join("release");
+    let runner = runner(needs, &built.join("kafka-enforcer"))?;
     in_profile("release", "build").run()?;
-    let program = target_dir()?.join("release").join(program);
+    let program = built.join(program);
     Err(command(&runner[0], &runner[1..]).arg(program).args(arguments).exec().into())
 }
 
@@ -77,9 +82,8 @@ pub fn unit_tests(filter: Option<&str>) -> Result<()> {
 
 /// Tries another `binary` than the checkout's, if one is given.
 pub fn test(filter: Option<&str>, binary: Option<&Path>) -> Result<()> {
-    let mut runner = prepare(Needs::AllClients)?;
     let own = target_dir()?.join("lab/kafka-enforcer");
-    runner.push(format!("LAB_ENFORCER={}", binary.unwrap_or(&own).display()));
+    let runner = runner(Needs::AllClients, binary.unwrap_or(&own))?;
     let runner = format!("target.'cfg(all())'.runner={runner:?}");
     // Without a test among the targets, the dependencies would get other features, and be built again.
     in_profile("lab", "build").args(["--bin=kafka-enforcer", "--test=lab"]).run()?;

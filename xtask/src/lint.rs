@@ -20,9 +20,7 @@ pub fn all() -> Result<()> {
     ])
     .args(DENY_WARNINGS)
     .run()?;
-    toolchain::cargo_for_bpf("clippy")?
-        .arg("--target-dir")
-        .arg(std::env::var(toolchain::TARGET_DIR)?)
+    toolchain::cargo_for_bpf("clippy", std::env::var(toolchain::TARGET_DIR)?.as_ref())?
         .args(DENY_WARNINGS)
         .run()?;
 

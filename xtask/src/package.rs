@@ -77,6 +77,8 @@ fn stage(binary: &Path, generated: &Path, root: &Path) -> Result<()> {
         ),
         (generated.join("_kafka-enforcer"), share.join("zsh/vendor-completions/_kafka-enforcer")),
         ("LICENSE-MIT".into(), doc.join("copyright")),
+        ("LICENSE-MIT".into(), doc.join("LICENSE-MIT")),
+        ("enforcer-ebpf/LICENSE-GPL2".into(), doc.join("enforcer-ebpf/LICENSE-GPL2")),
         ("LICENSE-APACHE".into(), doc.join("LICENSE-APACHE")),
         ("README.md".into(), doc.join("README.md")),
     ] {
@@ -94,6 +96,8 @@ fn stage(binary: &Path, generated: &Path, root: &Path) -> Result<()> {
             copy(file.path(), to.join(file.file_name()))?;
         }
     }
+    // The manual links to them.
+    command("cp", ["-r", "configs"]).arg(&doc).run()?;
     fs::create_dir_all(root.join("etc/kafka-enforcer"))?;
     open_to_all(root)
 }

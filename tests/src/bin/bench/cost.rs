@@ -9,6 +9,7 @@ use enforcer_lab::broker::PORT_V4;
 use enforcer_lab::clock::pass;
 use enforcer_lab::crowd::Crowd;
 use enforcer_lab::lab::{BROKER_V4, Lab};
+use enforcer_lab::parsing::messages::{self, Topic};
 use enforcer_lab::shaper::Shaper;
 use enforcer_lab::spread::Spread;
 use enforcer_lab::{bpf, streams, wire};
@@ -78,14 +79,22 @@ fn time_one(lab: &Lab, packet: Packet, incoming: bool) -> Result<f64> {
     // The daemon classes the connection by its topic.
     exchange(&mut client, &mut broker)?;
     pass(0.05);
+    let fetch = messages::fetch(12, 2, &[Topic::new("orders", &[1_000_000])]);
+    let is_fetch = matches!(packet, Packet::Records) && !incoming;
+    let frame = if is_fetch { &fetch.response } else { &large };
     time(lab, incoming, || {
-        let (mut chunks, (client, broker)) =
-            (large.chunks(SEGMENT).cycle(), (&mut client, &mut broker));
-        (0..PACKETS).try_for_each(|_| match (packet, incoming, chunks.next().unwrap_or_default()) {
-            (Packet::SmallRequest, ..) => exchange(client, broker),
-            (_, true, chunk) => pass_on(chunk, client, broker),
-            (_, false, chunk) => pass_on(chunk, broker, client),
-        })
+        let (client, broker) = (&mut client, &mut broker);
+        for (nth, chunk) in frame.chunks(SEGMENT).enumerate().cycle().take(PACKETS) {
+            if is_fetch && nth == 0 {
+                pass_on(&fetch.request, client, broker)?;
+            }
+            match (packet, incoming) {
+                (Packet::SmallRequest, _) => exchange(client, broker),
+                (_, true) => pass_on(chunk, client, broker),
+                (_, false) => pass_on(chunk, broker, client),
+            }?;
+        }
+        Ok(())
     })
 }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::Result;
 use enforcer_lab::broker::PORT_V4;
-use enforcer_lab::clock::{Seconds, now, pass};
+use enforcer_lab::clock::{Seconds, now, pass, then_end};
 use enforcer_lab::lab::{BROKER_V4, CLIENT_V4, Lab};
 use enforcer_lab::namespace::Namespace;
 use enforcer_lab::shaper::Shaper;
@@ -39,13 +39,14 @@ fn rate(
                 }
             });
         }
-        pass(0.3);
-        let (start, before) = (now(), counter());
-        pass(SPAN);
-        let (after, seconds) = (counter(), now() - start);
-        is_over.store(true, Relaxed);
+        let rate = then_end(is_over, || {
+            pass(0.3);
+            let (start, before) = (now(), counter()?);
+            pass(SPAN);
+            Ok((counter()? - before) as f64 / (now() - start))
+        });
         end();
-        Ok((after? - before?) as f64 / seconds)
+        rate
     })
 }
 

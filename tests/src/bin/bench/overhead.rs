@@ -6,7 +6,7 @@ use anyhow::Result;
 use enforcer_lab::MB;
 use enforcer_lab::broker::{Broker, Setup};
 use enforcer_lab::clock::{Seconds, pass};
-use enforcer_lab::java::{Job, Jvm, Kind, Work};
+use enforcer_lab::java::{Job, Jvm, Kind, Work, short_retention};
 use enforcer_lab::lab::Lab;
 use enforcer_lab::samples::Samples;
 use enforcer_lab::shaper::Shaper;
@@ -79,11 +79,7 @@ pub fn run() -> Result<u32> {
         Broker::start(&lab, Setup { optimised: true, stock_collector: true, ..Setup::default() })?;
 
     println!("\nMB/s of two producers flat out, and the percentage lost (target: under 2)");
-    jvm.create_topic_with(
-        "orders-bulk",
-        2,
-        serde_json::json!({ "segment.bytes": 64 << 20, "retention.bytes": 1 }),
-    )?;
+    jvm.create_topic_with("orders-bulk", 2, short_retention(64))?;
     let bulk = rounds(
         &lab,
         &mut jvm.run(&Work::new("bulk", "orders-bulk", 2, Kind::Bulk(None)))?,

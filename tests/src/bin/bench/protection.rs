@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 use enforcer_lab::MB;
-use enforcer_lab::arena::Guard;
+use enforcer_lab::arena::{Guard, strimzi_with};
 use enforcer_lab::broker::{Broker, PORT_V4, Setup};
 use enforcer_lab::clock::{Seconds, now, pass};
 use enforcer_lab::enforcer::{self, Enforcer};
 use enforcer_lab::filling;
 use enforcer_lab::java::{Jvm, Kind, Work};
-use enforcer_lab::lab::{BROKER_V4, Lab, Link};
+use enforcer_lab::lab::{Lab, Link};
 use enforcer_lab::squeeze::{Outcome, Resource, Squeeze};
 use enforcer_lab::storms::{self, Storm};
 use enforcer_lab::wire::RawClient;
@@ -68,11 +68,11 @@ pub fn full_disk() -> Result<u32> {
     println!(
         "\nA flood into a volume of 500 MB (targets: never full, the broker up, and producers resume)"
     );
-    let plugin = "client.quota.callback.static.";
-    let strimzi = format!(
-        "client.quota.callback.class=io.strimzi.kafka.quotas.StaticQuotaCallback\n{plugin}produce=50000000\n{plugin}storage.check-interval=1\n\
-         {plugin}storage.per.volume.limit.min.available.ratio=0.15\n{plugin}kafka.admin.bootstrap.servers={BROKER_V4}:{PORT_V4}"
-    );
+    let strimzi = strimzi_with(&[
+        ("produce", "50000000"),
+        ("storage.check-interval", "1"),
+        ("storage.per.volume.limit.min.available.ratio", "0.15"),
+    ]);
     let run = |guard: &str, properties: &str| {
         let lab = Lab::new(Link::default())?;
         filling::mount_volume(&lab, 500)?;
