@@ -57,12 +57,12 @@ impl Connections {
     pub fn run(self, state_dir: &Path) -> Result<()> {
         let mut all: Vec<ConnectionStatus> = ask(state_dir, &Request::Connections)?;
         all.retain(|one| self.wants(one));
-        all.sort_by_key(|one| one.peer);
+        all.sort_by_cached_key(|one| one.peer);
         match self.sort {
-            Order::Rate => all.sort_by_key(|one| Reverse(one.rate.total())),
-            Order::Produce => all.sort_by_key(|one| Reverse(one.rate.produce)),
-            Order::Fetch => all.sort_by_key(|one| Reverse(one.rate.fetch)),
-            Order::Lag => all.sort_by_key(|one| Reverse(one.lag)),
+            Order::Rate => all.sort_by_cached_key(|one| Reverse(one.rate.total())),
+            Order::Produce => all.sort_by_cached_key(|one| Reverse(one.rate.produce)),
+            Order::Fetch => all.sort_by_cached_key(|one| Reverse(one.rate.fetch)),
+            Order::Lag => all.sort_by_cached_key(|one| Reverse(one.lag)),
             Order::Peer => {}
             Order::User => all.sort_by(|a, b| a.user.cmp(&b.user)),
             Order::ClientId => all.sort_by(|a, b| a.client_id.cmp(&b.client_id)),

@@ -46,7 +46,7 @@ pub struct File {
     /// Addresses or networks of brokers that replicate through a client listener.
     #[serde(default)]
     pub peers: List<Text>,
-    /// Makes `check` count the copies of produce reservations.
+    /// Leaves room to replicate what is reserved for producers.
     #[serde(default, deserialize_with = "written")]
     pub replication_factor: Option<Scalar<Between<1, 100>>>,
     /// Holds clients back when the broker is slow, or its disk is filling.

@@ -1,5 +1,6 @@
 //! What the daemon does for the kernel, and how often.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -30,6 +31,13 @@ const REPAIR_INTERVAL: (Duration, Duration) = (Duration::from_millis(400), Durat
 const PULSE_INTERVAL: Duration = Duration::from_millis(200);
 /// A fault that lasts is logged this often.
 const WARN_INTERVAL: Duration = Duration::from_secs(60);
+/// So many different faults are logged in that time.
+const MAX_WARNINGS: usize = 16;
+
+/// What stays the same while a fault lasts.
+pub fn gist(fault: &str) -> String {
+    fault.replace(|c: char| !c.is_alphabetic(), "")
+}
 
 /// When something was last done.
 #[derive(Default)]
@@ -46,7 +54,8 @@ impl Last {
 
 #[derive(Default)]
 struct Times {
-    warning: Last,
+    /// By each fault's [`gist`], so that one which lasts hides no other.
+    warnings: HashMap<String, Instant>,
     collection: Last,
     expiry: Last,
     pulse: Last,
@@ -85,10 +94,13 @@ impl Duties {
 
     /// Nothing that fails while running is a reason to stop protecting the rest.
     fn note<T>(&mut self, result: Result<T>) -> Option<T> {
-        if let Err(error) = &result
-            && self.last.warning.was_over(WARN_INTERVAL)
-        {
-            warn!("{error:#}");
+        if let Err(error) = &result {
+            let (warnings, gist) = (&mut self.last.warnings, gist(&error.to_string()));
+            warnings.retain(|_, at| at.elapsed() < WARN_INTERVAL);
+            if warnings.len() < MAX_WARNINGS && !warnings.contains_key(&gist) {
+                warnings.insert(gist, Instant::now());
+                warn!("{error:#}");
+            }
         }
         result.ok()
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
 
-use super::duties::{Duties, Last};
+use super::duties::{Duties, Last, gist};
 use crate::engine::cluster;
 use crate::kafka::bulletins;
 use crate::model::Bulletin;
@@ -37,13 +37,12 @@ impl Splitting {
         self.log.0.get_or_insert(now);
         if self.log.was_over(LOG_INTERVAL) {
             let faults = duties.engine.cluster_faults(now);
-            let gist = |fault: &String| fault.replace(|c: char| !c.is_alphabetic(), "");
             let new = faults.iter().filter(|fault| !self.faults.contains(&gist(fault)));
             new.for_each(|fault| warn!("{fault}"));
             if faults.is_empty() && !self.faults.is_empty() {
                 info!("the cluster's rates follow its traffic again");
             }
-            self.faults = faults.iter().map(gist).collect();
+            self.faults = faults.iter().map(|fault| gist(fault)).collect();
         }
         let bulletin =
             self.bulletin.0.was_over(self.bulletin.1).then(|| duties.engine.bulletin())??;

@@ -4,12 +4,11 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use enforcer_ebpf::maps::{self, FlowKey, Port};
-use enforcer_ebpf::meter::{Contract, Meter, Nanos, Pace, SECOND, Slot};
+use enforcer_ebpf::meter::{Contract, Meter, Nanos, Pace, Slot};
 use enforcer_ebpf::packet::Address;
 use enforcer_ebpf::strain::Strain;
 use enforcer_ebpf::{gate, pressure};
 use ipnet::IpNet;
-use rustix::time::{ClockId, clock_gettime};
 
 use super::htb::{Minor, Part};
 use super::seats::Seats;
@@ -23,12 +22,6 @@ const LEAST_GATE_BURST: Bytes = Bytes(3 * gate::CONNECTION as u64);
 /// The bits that count, and the address.
 pub fn prefix(network: IpNet) -> (u32, Address) {
     ((128 - network.max_prefix_len() + network.prefix_len()).into(), address(network.addr()))
-}
-
-/// On the programs' clock.
-pub fn now() -> Nanos {
-    let time = clock_gettime(ClockId::Monotonic);
-    time.tv_sec as Nanos * SECOND + time.tv_nsec as Nanos
 }
 
 pub fn pace(allowance: Allowance) -> Pace {
@@ -68,9 +61,8 @@ pub fn contract(shape: &Shape, seats: &Seats, id: ClassId, direction: Direction)
         green_leaf: leaf(Part::Green),
         borrowing_leaf: leaf(Part::Borrowing),
         standby_leaf: leaf(Part::Standby),
-        is_unbounded: (limit_from(Some(id)) == Contract::NO_LIMIT
-            && class(id).queue.is_some_and(|queue| queue.tuning.ceiling.is_none()))
-        .into(),
+        is_unbounded: (limit_from(Some(id)) == Contract::NO_LIMIT && class(id).is_open_leaf())
+            .into(),
         first_limit: limit_from(Some(id)),
         next_limit: limit_from(class(id).parent),
         owner: slot(seats, class(id).parent.filter(|_| class(id).is_copy).unwrap_or(id), direction),
@@ -111,11 +103,13 @@ pub fn gates(entrance: &Entrance, seats: &Seats) -> gate::Gates {
     gates
 }
 
+/// `now` is the same moment on the daemon's clock and on the programs'.
 pub fn pressure(
     pressure: Pressure,
     seats: &Seats,
     id: ClassId,
     direction: Direction,
+    now: (Instant, Nanos),
 ) -> pressure::Pressure {
     let nanos = |time: Option<Duration>| time.unwrap_or_default().as_nanos() as Nanos;
     let Pressure { credit, throttle, .. } = pressure;
@@ -128,9 +122,7 @@ pub fn pressure(
         limit: throttle.map(|throttle| Pace::new(throttle.limit.0, 0)).unwrap_or_default(),
         desk: slot(seats, credit.map_or(id, |credit| credit.desk), direction),
         bars: pressure.bars,
-        mutations_from: pressure
-            .mutations_from
-            .map_or(0, |at| now() + nanos(Some(at - Instant::now()))),
+        mutations_from: pressure.mutations_from.map_or(0, |at| now.1 + nanos(Some(at - now.0))),
         oversize: credit.map_or(0, |credit| credit.oversize.map_or(u32::MAX, narrow)),
         fetch_bytes: pressure.fetch_bytes.map_or(0, narrow),
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{self, BTreeMap};
 use std::hash::Hash;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use aya::maps::lpm_trie::{Key, LpmTrie};
@@ -15,8 +15,9 @@ use enforcer_ebpf::packet::Address;
 use enforcer_ebpf::window::Path;
 use enforcer_ebpf::{gate, pressure};
 use ipnet::IpNet;
+use rustix::time::{ClockId, clock_gettime};
 
-use super::encoding::{self, address, contract, now, pace, port, prefix, slot};
+use super::encoding::{self, address, contract, pace, port, prefix, slot};
 use super::htb;
 use super::programs::Programs;
 use super::seats::{Seat, Seats};
@@ -27,6 +28,12 @@ use crate::model::*;
 const LEASE: Nanos = SECOND;
 /// Times the target. One request that hangs, or that Kafka's own quota holds, is no sign of load.
 const LONGEST_WAIT: u32 = 4;
+
+/// On the programs' clock.
+fn now() -> Nanos {
+    let time = clock_gettime(ClockId::Monotonic);
+    time.tv_sec as Nanos * SECOND + time.tv_nsec as Nanos
+}
 
 /// Lets aya copy a type that `enforcer-ebpf` has shown to be plain bytes.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -258,7 +265,7 @@ impl Maps {
     }
 
     pub fn press(&mut self, id: ClassId, direction: Direction, pressure: Pressure) -> Result<()> {
-        let raw = encoding::pressure(pressure, &self.seats, id, direction);
+        let raw = encoding::pressure(pressure, &self.seats, id, direction, (Instant::now(), now()));
         Ok(self.pressures.set(slot(&self.seats, id, direction), &Raw(raw), 0)?)
     }
 
@@ -282,11 +289,10 @@ impl Maps {
         self.save_settings()
     }
 
+    /// For one that has ended, so no other need look its class up again.
     pub(super) fn unassign(&mut self, connection: ConnectionId) -> Result<()> {
         self.seated.remove(&connection);
-        removed(self.paths.remove(&connection.0))
-            .and(removed(self.assigned.remove(&connection.0)))?;
-        self.announce_classing()
+        removed(self.paths.remove(&connection.0)).and(removed(self.assigned.remove(&connection.0)))
     }
 
     /// The class of each connection that has one. Drops those of connections that do not `exist`.

@@ -64,6 +64,11 @@ pub struct ClassShape {
 }
 
 impl ClassShape {
+    /// A leaf that the daemon has given no ceiling. Only its packets may pass the queue by.
+    pub fn is_open_leaf(&self) -> bool {
+        self.queue.is_some_and(|queue| queue.tuning.ceiling.is_none())
+    }
+
     pub fn tune(&mut self, tuning: Tuning) {
         self.queue.iter_mut().for_each(|queue| queue.tuning = tuning);
     }

@@ -40,7 +40,7 @@ pub fn import_remarks(import: &Import, bootstrap: &[String], properties: Option<
             .join(",")
     };
     let mut text = format!(
-        "# There are {} classes. They take the place of {} entities' byte rates.\n",
+        "# Classes: {}. Entities whose byte rates they replace: {}.\n",
         import.classes.len(),
         import.replaced.len()
     );

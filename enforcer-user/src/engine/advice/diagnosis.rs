@@ -59,7 +59,7 @@ fn machine(MachineFacts { privileges, kernel, pinning }: &MachineFacts) -> Vec<F
                 "kernel",
                 Error,
                 error,
-                "use Linux 6.1 or later, with the modules sch_htb, sch_ingress, cls_bpf and veth",
+                "use Linux 6.1 or later, with the modules sch_htb, sch_ingress, cls_bpf, veth, inet_diag and tcp_diag",
             ),
             Probe::Untried => amiss(
                 "kernel",

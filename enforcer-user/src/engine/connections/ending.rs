@@ -7,8 +7,9 @@ use crate::model::{Change, ConnectionId, Endpoints};
 
 /// A closed connection keeps its class while its last bytes drain.
 const LINGER: Duration = Duration::from_secs(5);
-/// For connections that vanished without a word. Kafka closes idle ones after ten minutes.
-const IDLE: Duration = Duration::from_secs(3600);
+/// For connections that vanished without a word. One that Kafka leaves open for longer than its usual
+/// ten minutes has a keep-alive probe every two hours.
+const IDLE: Duration = Duration::from_hours(3);
 
 impl Connections {
     pub(super) fn remove(&mut self, id: ConnectionId) {

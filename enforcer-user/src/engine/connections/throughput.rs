@@ -1,6 +1,6 @@
 //! Bytes by partition, whichever connections carried them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use super::gauge::Gauge;
@@ -52,30 +52,35 @@ impl Partitions {
         let lags = lags.map(|(subject, lag)| {
             (subject, Throughput { lag: Some(lag), ..Throughput::default() })
         });
-        let row = |(subject, part): (&Subject, _)| {
-            (topics.label(&subject.topic), subject.partition.unwrap_or(0), part)
-        };
-        let mut rows: Vec<_> = measured.chain(lags).map(row).collect();
-        rows.sort_unstable_by(|a, b| (&a.0, a.1).cmp(&(&b.0, b.1)));
-
+        let mut by_reference = HashMap::<_, Vec<_>>::new();
+        for (subject, part) in measured.chain(lags) {
+            let row = (subject.partition.unwrap_or(0), part);
+            by_reference.entry(&subject.topic).or_default().push(row);
+        }
         // One topic may be known by its name and by the ids of several incarnations.
-        let partition = |rows: &[(String, u32, Throughput)]| {
-            let merge = |sum: Throughput, (.., part): &(_, _, Throughput)| Throughput {
+        let mut by_label = BTreeMap::<_, Vec<_>>::new();
+        for (topic, rows) in by_reference {
+            by_label.entry(topics.label(topic)).or_default().extend(rows);
+        }
+
+        let partition = |rows: &[(u32, Throughput)]| {
+            let merge = |sum: Throughput, (_, part): &(_, Throughput)| Throughput {
                 lag: sum.lag.max(part.lag),
                 ..add(sum, *part)
             };
             PartitionStatus {
-                partition: rows[0].1,
+                partition: rows[0].0,
                 total: rows.iter().fold(Throughput::default(), merge),
             }
         };
-        let topic = |rows: &[(String, u32, Throughput)]| {
-            let mut partitions: Vec<_> = rows.chunk_by(|a, b| a.1 == b.1).map(partition).collect();
+        let topic = |(topic, mut rows): (String, Vec<(u32, Throughput)>)| {
+            rows.sort_unstable_by_key(|(partition, _)| *partition);
+            let mut partitions: Vec<_> = rows.chunk_by(|a, b| a.0 == b.0).map(partition).collect();
             partitions.shrink_to_fit();
             let total = partitions.iter().map(|one| one.total).fold(Throughput::default(), add);
-            TopicStatus { topic: rows[0].0.clone(), total, partitions }
+            TopicStatus { topic, total, partitions }
         };
-        rows.chunk_by(|a, b| a.0 == b.0).map(topic).collect()
+        by_label.into_iter().map(topic).collect()
     }
 }
 

@@ -190,11 +190,11 @@ impl Datapath {
             }
             Change::Peers(peers) => self.maps.set_peers(&peers),
             Change::Tune(direction, id, tuning) => {
-                let queue = self.plan.shapes[direction].classes[id.index()].queue;
+                let is_open =
+                    |plan: &Plan| plan.shapes[direction].classes[id.index()].is_open_leaf();
+                let was_open = is_open(&self.plan);
                 self.reshape(direction, id, |shape| shape.tune(tuning));
-                // Only a class without a ceiling may pass the queue by.
-                let had_ceiling = queue.is_some_and(|queue| queue.tuning.ceiling.is_some());
-                if had_ceiling == tuning.ceiling.is_some() {
+                if is_open(&self.plan) == was_open {
                     return Ok(());
                 }
                 self.maps.set_contracts(&self.plan, id)
