@@ -60,6 +60,8 @@ impl Lab {
             host.run(&format!("ip address add {address}/16 dev eth0"))?;
             host.run("ip link set dev eth0 up")?;
         }
+        // Kafka listens there too.
+        lab.broker.run(&format!("ip address add {BROKER_V6}/64 dev eth0 nodad"))?;
         Ok(lab)
     }
 
