@@ -9,6 +9,7 @@ use enforcer_lab::crowd::Crowd;
 use enforcer_lab::enforcer::{self, Enforcer};
 use enforcer_lab::lab::{Lab, Link};
 use enforcer_lab::prometheus::{self, METRICS};
+use enforcer_lab::spread::Spread;
 use enforcer_lab::terminal::Terminal;
 use rustix::process::Signal;
 
@@ -38,14 +39,39 @@ fn classes(count: usize) -> String {
     (0..count).map(class).collect::<String>() + "\n" + METRICS
 }
 
-/// The slowest of ten, in milliseconds. Each takes a new snapshot.
-fn scrape(lab: &Lab) -> Result<f64> {
-    (0..10).try_fold(0.0, |slowest: f64, _| {
+/// Ten, in milliseconds. Each takes a new snapshot.
+fn scrapes(lab: &Lab) -> Result<Spread> {
+    let scrape = |_| {
         pass(0.3);
         let ((status, _), millis) = timed(|| prometheus::get(lab, prometheus::PORT, "/metrics"))?;
         ensure!(status == 200, "the scrape gave {status}");
-        Ok(slowest.max(millis))
-    })
+        Ok(millis)
+    };
+    (0..10).map(scrape).collect()
+}
+
+/// Five times each, in milliseconds. Each reload adds or removes a class, and each `set` has a new rate.
+fn commands(lab: &Lab, enforcer: &Enforcer, count: usize) -> Result<Vec<(String, Spread)>> {
+    let mut times = Vec::<(String, Spread)>::new();
+    for run in 1..=5 {
+        let config = enforcer::config(lab, &classes(count + run % 2))?;
+        let file = enforcer::save(lab, &config)?.display().to_string();
+        let all = [
+            &["status"][..],
+            &["check", &file],
+            &["connections"],
+            &["topics"],
+            &["explain", "--topic=t7-0"],
+            &["reload"],
+            &["set", "c7", &format!("--limit={run}MB/s")],
+        ];
+        times.resize_with(all.len(), Default::default);
+        for ((name, spread), args) in times.iter_mut().zip(all) {
+            *name = args[0].into();
+            spread.0.push(timed(|| enforcer.ask(args))?.1);
+        }
+    }
+    Ok(times)
 }
 
 /// The slowest of 100 keys, and the time to open a class, until tmux shows the result.
@@ -90,13 +116,11 @@ fn measure(crowd: Crowd) -> Result<[f64; 5]> {
             crowd.classes, crowd.topics, crowd.connections, (requests - before.1) as f64 / seconds, core * 100.0
         );
 
-        let file = enforcer::save(&lab, &enforcer::config(&lab, &classes(crowd.classes + 1))?)?.display().to_string();
-        let mut times = Vec::new();
-        for args in [&["status"][..], &["check", &file], &["connections"], &["topics"], &["explain", "--topic=t7-0"], &["reload"], &["set", "c7", "--limit=1MB/s"]] {
-            times.push((args[0], timed(|| enforcer.ask(args))?.1));
-        }
-        let (scrape, [key, opening]) = (scrape(&lab)?, top(&lab)?);
-        times.extend([("scrape", scrape), ("a key in top", key), ("opening a class", opening)]);
+        let (repeated, scrapes) = (commands(&lab, &enforcer, crowd.classes)?, scrapes(&lab)?);
+        repeated.iter().for_each(|(name, millis)| println!("  {name:12}{millis} ms"));
+        println!("  {:12}{scrapes} ms", "a scrape");
+        let [key, opening] = top(&lab)?;
+        let mut times = vec![("a key in top", key), ("opening a class", opening)];
         let after_commands = usage(&enforcer)?.1;
         enforcer.end(Signal::USR2)?;
         let (enforcer, restart) = timed(|| Enforcer::start(&lab, &classes(crowd.classes)))?;
@@ -105,7 +129,7 @@ fn measure(crowd: Crowd) -> Result<[f64; 5]> {
         times.extend([("start", start), ("restart", restart), ("stop", timed(|| enforcer.stop())?.1)]);
         let line: Vec<_> = times.iter().map(|(what, millis)| format!("{what} {millis:.0}")).collect();
         println!("  MB: {after_commands:.0} after the commands, {after_restart:.0} after the restart\n  ms: {}", line.join(", "));
-        Ok([core, memory.max(after_commands).max(after_restart), times[0].1, scrape, key])
+        Ok([core, memory.max(after_commands).max(after_restart), repeated[0].1.median(), scrapes.most(), key])
     })
 }
 
