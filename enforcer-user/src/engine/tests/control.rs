@@ -5,9 +5,10 @@ use super::*;
 
 const TICK: Duration = Duration::from_millis(25);
 
-/// An engine on virtual time, and what it has told the kernel of the fetch direction.
+/// An engine on virtual time, and what it has told the kernel of one direction.
 struct Loop {
     engine: Engine,
+    direction: Direction,
     now: Instant,
     readings: Vec<Reading>,
     pressures: HashMap<ClassId, Pressure>,
@@ -17,7 +18,13 @@ impl Loop {
     fn new(classes: &str) -> Self {
         let engine = Engine::new(Arc::new(policy(classes)));
         let readings = vec![Reading::default(); engine.connections.copies.tree.size()];
-        Self { engine, now: Instant::now(), readings, pressures: HashMap::new() }
+        Self {
+            engine,
+            direction: Direction::Fetch,
+            now: Instant::now(),
+            readings,
+            pressures: HashMap::new(),
+        }
     }
 
     fn id(&self, path: &str) -> ClassId {
@@ -39,7 +46,7 @@ impl Loop {
             (reading.busiest, reading.backlog) = (sent, Bytes(100_000));
         }
         self.now += TICK;
-        for change in self.engine.measure(self.now, Direction::Fetch, self.readings.clone()) {
+        for change in self.engine.measure(self.now, self.direction, self.readings.clone()) {
             if let Change::Press(_, id, pressure) = change {
                 self.pressures.insert(id, pressure);
             }
@@ -48,7 +55,7 @@ impl Loop {
 
     /// In MB/s of payload.
     fn ceiling(&self, path: &str) -> f64 {
-        let shape = self.engine.plan().shapes.fetch.classes[self.id(path).index()];
+        let shape = self.engine.plan().shapes[self.direction].classes[self.id(path).index()];
         let ceiling = shape.queue.and_then(|queue| queue.tuning.ceiling).unwrap_or(shape.ceiling);
         (ceiling.rate.0 as f64 / FRAMING / 1e6).round()
     }
@@ -159,7 +166,8 @@ fn a_reload_forgives_no_debt_and_invents_none() {
 
 #[test]
 fn a_queue_in_the_switch_slows_all_classes_but_only_for_a_moment() {
-    let mut control = Loop::new("[{ name: a, match: { topic: a } }]");
+    let mut control =
+        Loop { direction: Direction::Produce, ..Loop::new("[{ name: a, match: { topic: a } }]") };
     let a = control.id("a").index();
     control.run(&[("a", 99.0)]);
     control.readings[a].delay = Some(Duration::from_millis(40));

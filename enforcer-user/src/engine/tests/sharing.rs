@@ -1,6 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::engine::control::outlook::Outlook;
 
 const MB: u64 = 1_000_000;
 
@@ -16,6 +17,20 @@ fn shares_of<const N: usize>(classes: &str, paths: [&str; N], demands: [u64; N])
     };
     let shares = shares::allocate(&tree, Direction::Fetch, Rate(99 * MB), demand);
     leaves.map(|id| shares[id.index()].rate.0 / MB)
+}
+
+#[test]
+fn a_leaf_has_its_part_of_a_reservation_above_it() {
+    let policy =
+        policy("[{ name: pay, match: { user: pay }, reservation: 20 MB/s, each: client_id }]");
+    let (tree, pay) = (Tree::new(&policy), id(&policy, "pay"));
+    let reserved = |supply, rate| {
+        let mut outlook = Outlook::new(Direction::Produce);
+        outlook.shares = vec![shares::Share::default(); tree.size()];
+        outlook.shares[pay.index()].offer = Rate(supply * MB);
+        outlook.reserved(&tree, tree.leaf_of(pay), Rate(rate * MB)).0 / MB
+    };
+    assert_eq!([reserved(20, 10), reserved(80, 40), reserved(80, 80)], [10, 10, 20]);
 }
 
 #[test]
