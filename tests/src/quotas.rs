@@ -128,7 +128,7 @@ impl<'a> Migration<'a> {
         )?;
         ensure!(answer.entries.iter().all(|one| one.error_code == 0), "{answer:?}");
         let migration = Self { lab, produced: HashMap::new() };
-        migration.await_import(|remarks| remarks.contains(" 200 entities")).map(|_| migration)
+        migration.await_import(|remarks| remarks.contains("they replace: 200.")).map(|_| migration)
     }
 
     /// From the cluster, once its standard error is as expected. Gives that too.

@@ -80,11 +80,12 @@ fn imported_limits_are_the_brokers(lab: &Lab) -> Result<()> {
     let removals =
         [command(&[odd, "spark", "--delete"])?, command(&defaults[..1])?, command(&defaults[1..])?];
     migration.shell(&removals.join("\n"))?;
-    migration.await_import(|remarks| remarks.contains(" 197 entities"))?;
+    migration.await_import(|remarks| remarks.contains("they replace: 197."))?;
     migration.shell(command(&[odd, "spark", "--add"])?)?;
     ratios.extend(
-        migration
-            .compare(&migration.await_import(|remarks| remarks.contains(" 198 entities"))?.0)?,
+        migration.compare(
+            &migration.await_import(|remarks| remarks.contains("they replace: 198."))?.0,
+        )?,
     );
     for (case, ratio) in &ratios {
         assert_near(case, *ratio, 1.0, 0.025);
